@@ -1,0 +1,161 @@
+"""The backward pass that every LSVI agent shares, and the value function that it leaves."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jlsvi.agents.exploration import Regression, Step
+from jlsvi.agents.greedy import best_actions, clip_bounds
+from jlsvi.agents.state import Drift, Plan, State
+from jlsvi.batching import at, batch_max, read, repeat, select, write
+from jlsvi.gram import Factored
+from jlsvi.memory import Valuation
+from jlsvi.precision import indices
+from jlsvi.reductions import largest
+from jlsvi.spec import Spec
+from jlsvi.status import Status
+
+if TYPE_CHECKING:
+    from jlsvi.agents.lsvi import LSVI
+
+# Called for h = H − 1 … 0 with a carry, h and the actions' odds [A, S], and returns the next carry.
+Fold = Callable[[Any, Array, Array], Any]
+
+
+class StepValues(NamedTuple):
+    """Turns one step's fits and widths into Q, V and the policy, for planning and acting alike."""
+
+    agent: "LSVI"
+    step: Step
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, agent: "LSVI", spec: Spec, plan: Plan, h: Array) -> "StepValues":
+        """Step `h` of `plan`."""
+        key = jax.random.fold_in(jax.random.wrap_key_data(plan.key_data, impl="threefry2x32"), h)
+        step = Step(h, spec.horizon, plan.episodes, key, spec.reward_scale, at(plan.notes, h))
+        return cls(agent, step, *at((plan.low, plan.high), h))
+
+    def unclipped(self, fits: Array, widths: Array | None) -> tuple[Array, Array]:
+        """The values to back up and to act on, from the M predictions `[M, A, N]`."""
+        fit = largest(fits)
+        width = jnp.zeros_like(fit) if widths is None else widths
+        backup, scores = self.agent.exploration.values(fit, width, self.step)
+        if {jnp.shape(backup), jnp.shape(scores)} != {fit.shape}:
+            raise ValueError("an exploration rule's values must both have the shape of its fit")
+        return backup.astype(fit.dtype), scores.astype(fit.dtype)
+
+    def clip(self, values: Array) -> Array:
+        """Keeps values within the step's bounds. An overflow becomes NaN, and so is reported."""
+        return jnp.where(jnp.isfinite(values), jnp.clip(values, self.low, self.high), jnp.nan)
+
+    def odds(self, scores: Array) -> Array:
+        """The policy along axis 0, up to a factor."""
+        ties = self.agent.ties
+        # Clipping keeps the order, so the best unclipped score is among the best Q.
+        ranked = scores if ties == "score" else self.clip(scores)
+        best = best_actions(ranked, self.step.reward_scale, first=ties == "first")
+        return self.agent.exploration.odds(best, scores, self.step)
+
+
+def backward_pass(
+    agent: "LSVI", state: State, key: Array, fold: Fold | None = None, folded: Any = None
+) -> tuple[State, Any]:
+    """Fits the weights of every step, from the last to the first.
+
+    With finite states, `fold` sees each step's policy while its values are at hand.
+    """
+    spec, memory = state.spec, state.memory
+    widths, drops, drift = _catch_up(state)
+    low, high = clip_bounds(agent.clip, spec, agent.discount)
+    plan = state.plan._replace(
+        widths=widths,
+        gram=None if state.plan.gram is None else state.gram,
+        low=low,
+        high=high,
+        key_data=jax.random.key_data(key)[-2:],
+        episodes=state.episodes,
+        log_det=state.gram.log_det,
+        serial=state.plan.serial + 1,
+    )
+
+    def one_step(carry: tuple, h: Array) -> tuple[tuple, None]:
+        future, all_weights, all_notes, widths, folded = carry
+        design = jnp.zeros_like(h) if agent.shared else h
+        gram = at(state.gram, design)
+        rule = StepValues.of(agent, spec, plan._replace(notes=all_notes), h)
+        regression = Regression(gram, read(state.rewards, design) + agent.discount * future)
+        weights, notes = agent.exploration.weights(regression, rule.step)
+        rule = rule._replace(step=rule.step._replace(notes=notes))
+
+        def value(codes: Any, widths: Array | None) -> Valuation:
+            if drops is None or widths is None:
+                fits = gram.predict(weights, codes)
+            else:  # One pass over the features serves the fit and the fall of the widths.
+                both = gram.predict(jnp.concatenate([weights, read(drops, h)[None]]), codes)
+                fits, widths = both[:-1], jnp.sqrt(widths**2 - both[-1] ** 2)
+            backup, scores = rule.unclipped(fits, widths)
+            return Valuation(widths, scores, rule.clip(largest(backup)))
+
+        future, widths, scores = memory.back_up(spec, gram, h, value, widths, drops is not None)
+        if fold is not None and scores is not None:
+            folded = fold(folded, h, rule.odds(scores))
+        all_weights, all_notes = jax.tree.map(
+            lambda stack, new: write(stack, h, new.astype(stack.dtype)),
+            (all_weights, all_notes),
+            (weights, notes),
+        )
+        return (future, all_weights, all_notes, widths, folded), None
+
+    start = (jnp.zeros_like(state.rewards[0]), plan.weights, plan.notes, widths, folded)
+    (future, weights, notes, widths, folded), _ = lax.scan(
+        one_step, start, indices(spec.horizon), reverse=True
+    )
+    status = Status.NON_FINITE.when(~jnp.isfinite(jnp.sum(weights) + jnp.sum(future)))
+    plan = plan._replace(weights=weights, notes=notes, widths=widths)
+    return state._replace(plan=plan, drift=drift, status=state.status | status), folded
+
+
+def _catch_up(state: State) -> tuple[Array | None, Array | None, Drift | None]:
+    """The cached widths, the drops that the pass must still apply to them, and the drift after."""
+    widths, drift, memory, gram = state.plan.widths, state.drift, state.memory, state.gram
+    designs = len(state.rewards)
+    if widths is None:
+        return None, None, None
+    if drift is None:
+        return memory.refresh(widths, state.spec, gram, designs), None, None
+    # The seeds of a batch refresh together: it costs no more than refreshing one of them.
+    refresh = batch_max(drift.needs_refresh)
+    widths = memory.admit(widths, gram, drift.drop)
+    widths = memory.refresh(widths, state.spec, gram, jnp.where(refresh, designs, 0))
+    assert isinstance(gram, Factored)
+    settled = Drift(
+        drop=jnp.zeros_like(drift.drop),
+        updates=jnp.zeros_like(drift.updates),
+        anchor=repeat(refresh, lambda _, old: gram, drift.anchor),  # a select would copy
+        shrinkage=jnp.where(refresh, 0, drift.shrinkage),
+    )
+    return widths, jnp.where(refresh, 0, drift.drop), settled
+
+
+def plan_if_due(agent: "LSVI", state: State, key: Array, switch: Array) -> State:
+    """Plans only if some determinant has grown by the factor `switch` since the last plan."""
+
+    def is_due(plan: Plan) -> Array:
+        return jnp.any(state.gram.log_det - plan.log_det > jnp.log(switch)) & (
+            plan.serial == state.plan.serial
+        )
+
+    def replan(carry: tuple[Plan, Array]) -> tuple[Plan, Array]:
+        new, _ = backward_pass(agent, state._replace(plan=carry[0]), key)
+        return select(is_due(carry[0]), (new.plan, new.status), carry)
+
+    # A loop of at most one turn: unlike a branch, it copies nothing when it is not taken.
+    plan, status = lax.while_loop(
+        lambda carry: batch_max(is_due(carry[0])), replan, (state.plan, state.status)
+    )
+    return state._replace(plan=plan, status=status)

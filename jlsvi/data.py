@@ -1,0 +1,185 @@
+"""Experience: episodes as users give them, and the checked, encoded steps that agents learn."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlsvi import checks
+from jlsvi.precision import float64_scope, floats
+from jlsvi.spec import Spec
+from jlsvi.status import Status
+
+# Noisy rewards may leave their range by this many standard deviations.
+NOISE_MARGIN = 8.0
+# The share of the reward scale that float32 rewards may be rounded by.
+ROUNDING_MARGIN = 1e-6
+
+
+class Episode(NamedTuple):
+    """One episode, padded to the horizon. Steps after its end add nothing.
+
+    Attributes:
+        obs: `[H+1, ...]`. After a truncated step, the true last observation.
+        actions: `[H]`.
+        rewards: `[H]`.
+        terminated: `[H]`, true where a step reached a terminal state, which is worth 0.
+        truncated: `[H]`, true where the episode was cut short; the next state keeps its value.
+    """
+
+    obs: Any
+    actions: Any
+    rewards: Any
+    terminated: Any = None
+    truncated: Any = None
+
+
+class Transitions(NamedTuple):
+    """n transitions whose shapes and dtypes have been checked."""
+
+    h: Array  # [n]
+    obs: Any  # [n, ...]
+    action: Array  # [n]
+    reward: Array  # [n]
+    next_obs: Any  # [n, ...]
+    terminated: Array  # [n]
+    mask: Array  # [n], false for padding
+
+
+class Steps(NamedTuple):
+    """n encoded transitions. Those that must not count have `live` false; `only` zeroes them."""
+
+    design: Array  # [n], which regression takes it: h, or 0 if all steps share one
+    code: Array  # [n, *code]
+    action: Array  # [n]
+    reward: Array  # [n]
+    next_state: Array  # [n], its index if states are finite
+    next_code: Array  # [n, *code]
+    continues: Array  # [n], whether the next state has a value
+    live: Array  # [n]
+    in_order: bool | None = None  # whether `design` is 0, 1, … D − 1
+
+    @property
+    def designs(self) -> Array | slice:
+        """`design` as an index, which needs no gather if the steps are a whole episode."""
+        return slice(None) if self.in_order else self.design
+
+    def only(self, keep: Array) -> "Steps":
+        """The same steps, with all but those in `keep` made to count for nothing."""
+        live, continues = self.live & keep, self.continues & keep
+        return self._replace(
+            code=zero_unless(live, self.code),
+            action=zero_unless(live, self.action),
+            reward=zero_unless(live, self.reward),
+            next_code=zero_unless(continues, self.next_code),
+            continues=continues,
+            live=live,
+        )
+
+
+def zero_unless(keep: Array, values: Array) -> Array:
+    """Zeroes the entries `[n, ...]` where `keep` is false, even if they are NaN."""
+    keep = keep.reshape(-1, *[1] * (values.ndim - 1))
+    return jnp.where(keep, values, jnp.zeros((), values.dtype))
+
+
+def before_the_end(ended: Any) -> Any:
+    """Which steps `[H]` belong to the episode: all up to the first that ends it."""
+    xp, steps = checks.library(ended), np.arange(ended.size, dtype=np.int32)
+    return steps <= xp.min(xp.where(ended, steps, np.int32(ended.size)))
+
+
+def _flags(name: str, flags: Any, shape: tuple[int, ...], default: bool) -> Any:
+    if flags is None:
+        return np.full(shape, default)
+    checks.shape(name, flags, {"the actions' shape": shape})
+    return checks.library(flags).asarray(flags, bool)
+
+
+def from_episode(spec: Spec, episode: Episode) -> Transitions:
+    """The H transitions of an episode, in order."""
+    shape = (spec.horizon,)
+    checks.shape("actions", episode.actions, {"[H]": shape})
+    terminated = _flags("terminated", episode.terminated, shape, False)
+    ended = terminated | _flags("truncated", episode.truncated, shape, False)
+    mask = before_the_end(ended)
+    # Values are checked below, once it is known which of them count.
+    counted = False if checks.is_traced(mask) else np.append(True, mask & ~terminated)
+    obs = spec.check_obs("obs", episode.obs, (spec.horizon + 1,), counted)
+    before, after = (jax.tree.map(lambda x, part=part: x[part], obs) for part in np.s_[:-1, 1:])
+    steps = np.arange(spec.horizon, dtype=np.int32)
+    return from_loose(
+        spec, steps, before, episode.actions, episode.rewards, after, terminated, mask
+    )
+
+
+def from_loose(
+    spec: Spec, h: Any, obs: Any, action: Any, reward: Any, next_obs: Any, ends: Any, mask: Any
+) -> Transitions:
+    """Transitions with any leading axes, flattened. `h` may broadcast against the rest."""
+    shape = np.shape(action)
+    mask, ends = _flags("mask", mask, shape, True), _flags("terminated", ends, shape, False)
+    try:
+        h = checks.library(h).broadcast_to(h, shape)
+    except (ValueError, TypeError):
+        raise ValueError(f"h has shape {np.shape(h)}, but the actions have {shape}") from None
+    checks.shape("rewards", reward, {"the actions' shape": shape})
+    if not checks.is_traced(reward, mask):
+        reward = checks.numbers("rewards", np.where(mask, reward, 0))
+    transitions = Transitions(
+        h=checks.index("h", h, spec.horizon, mask),
+        obs=spec.check_obs("obs", obs, shape, mask),
+        action=checks.index("actions", action, spec.num_actions, mask),
+        reward=floats(reward, spec.dtype),
+        next_obs=spec.check_obs("next_obs", next_obs, shape, mask & ~ends),
+        terminated=ends,
+        mask=mask,
+    )
+    if len(shape) == 1:
+        return transitions
+    size = int(np.prod(shape))
+    with float64_scope():
+        return jax.tree.map(lambda x: x.reshape(size, *x.shape[len(shape) :]), transitions)
+
+
+def encode(spec: Spec, data: Transitions, shared: bool) -> tuple[Steps, Array]:
+    """The steps to learn from, and the status bits for faults that tracing hid from the checks."""
+
+    def is_finite(values: Array) -> Array:
+        return jnp.isfinite(values).all(axis=tuple(range(1, values.ndim)))
+
+    obs, next_obs, continues = data.obs, data.next_obs, ~data.terminated
+    in_range = spec.contains(data.h, obs) & (spec.contains(data.h, next_obs) | ~continues)
+    in_range &= (data.action >= 0) & (data.action < spec.num_actions)
+    if spec.num_states:
+        obs, next_obs = zero_unless(in_range, obs), zero_unless(in_range & continues, next_obs)
+    h = zero_unless(in_range, data.h)
+    code = jax.vmap(spec.encode)(h, obs)
+    next_code = jax.vmap(spec.encode)(h + 1, next_obs)
+
+    with float64_scope():
+        finite = is_finite(data.reward)
+        if not spec.num_states:
+            finite &= is_finite(code) & (is_finite(next_code) | ~continues)
+        live = data.mask & in_range & finite
+        low, high = spec.reward_range
+        margin = NOISE_MARGIN * spec.reward_noise + ROUNDING_MARGIN * spec.reward_scale
+        stray = (data.reward < low - margin) | (data.reward > high + margin)
+        status = (
+            Status.OUT_OF_RANGE.when(data.mask & ~in_range)
+            | Status.NON_FINITE.when(data.mask & in_range & ~finite)
+            | Status.REWARD_RANGE.when(live & stray)
+        )
+        steps = Steps(
+            design=jnp.zeros_like(h) if shared else h,
+            code=code,
+            action=zero_unless(live, data.action),
+            reward=data.reward,
+            next_state=next_obs if spec.num_states else jnp.zeros_like(h),
+            next_code=next_code,
+            continues=live & continues,
+            live=live,
+        )
+    return steps, status

@@ -1,0 +1,96 @@
+"""Two ways to hold the transitions of a finite MDP. Each samples, and takes expectations.
+
+Tables lead with an axis T, which is H, or 1 if they are the same at every step.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jlsvi.batching import look_up, read
+from jlsvi.precision import dot
+from jlsvi.reductions import weighted_sum
+from jlsvi.sampling import pick, running_totals, uniform
+
+
+def at_step(table: Array, h: Array, *index: Any) -> Array:
+    """Indexes a table whose leading axis is T."""
+    return read(table, (0 if len(table) == 1 else h, *index))
+
+
+class Draw(NamedTuple):
+    """One sampled transition."""
+
+    next_state: Array
+    reward: Array | None  # None if it is always the mean
+    terminated: Array
+
+
+class Dynamics(eqx.Module):
+    """The law of the next state."""
+
+    def sample(self, h: Array, state: Array, action: Array, key: Array) -> Draw:
+        """One transition."""
+        raise NotImplementedError
+
+    def expect(self, h: Array, values: Array) -> Array:
+        """E[V(x')], `[A, S]`, with V `[S]` counted as 0 where the episode ends."""
+        raise NotImplementedError
+
+
+class Listed(Dynamics):
+    """m outcomes for each state and action. A next state may be listed more than once."""
+
+    totals: Array  # [T, m, A, S], running totals of the probabilities
+    onward: Array  # [T, m, A, S], the probability, or 0 if the outcome ends the episode
+    next_states: Array | None  # [T, m, A, S], or None if outcome i is state i
+    rewards: Array | None  # [T, m, A, S]
+
+    def __init__(self, probabilities: Array, next_states: Any, rewards: Any, ends: Any):
+        """Takes tables `[T, S, A, m]`."""
+        tables = (running_totals(probabilities), jnp.where(ends, 0, probabilities))
+        self.totals, self.onward, self.next_states, self.rewards = jax.tree.map(
+            lambda table: table.swapaxes(1, 3), (*tables, next_states, rewards)
+        )
+
+    def sample(self, h: Array, state: Array, action: Array, key: Array) -> Draw:
+        totals = at_step(self.totals, h, slice(None), action, state)
+        outcome = pick(totals, uniform(key, totals.dtype))
+        where = (h, outcome, action, state)
+        return Draw(
+            next_state=outcome if self.next_states is None else at_step(self.next_states, *where),
+            reward=None if self.rewards is None else at_step(self.rewards, *where),
+            terminated=at_step(self.onward, *where) == 0,
+        )
+
+    def expect(self, h: Array, values: Array) -> Array:
+        onward = at_step(self.onward, h)
+        if self.next_states is None:
+            return dot(values, onward)
+        return weighted_sum(onward, look_up(values, at_step(self.next_states, h)))
+
+
+class LowRank(Dynamics):
+    """P(·|x, a) = Σ φ_i(x, a)·μ_i, a mixture of d distributions. No S × S table is formed."""
+
+    shares: Array  # [d, A, S]
+    components: Array  # [d, S]
+    share_totals: Array  # [A, S, d]
+    component_totals: Array  # [d, S]
+
+    def __init__(self, shares: Array, components: Array):
+        self.shares, self.components = shares, components
+        self.share_totals = running_totals(jnp.moveaxis(shares, 0, -1))
+        self.component_totals = running_totals(components)
+
+    def sample(self, h: Array, state: Array, action: Array, key: Array) -> Draw:
+        dtype = self.shares.dtype
+        component = pick(read(self.share_totals, (action, state)), uniform(key, dtype))
+        next_state = pick(read(self.component_totals, component), uniform(key, dtype, stream=1))
+        return Draw(next_state, None, jnp.zeros((), bool))
+
+    def expect(self, h: Array, values: Array) -> Array:
+        return dot(dot(values, self.components, (0, 1)), self.shares)

@@ -1,0 +1,86 @@
+"""An environment with finitely many states, which is also its own exact model."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jlsvi.envs.dynamics import Dynamics, at_step
+from jlsvi.envs.protocol import Outcome
+from jlsvi.precision import float64_scope, indices, normal
+from jlsvi.sampling import pick, running_totals, uniform
+from jlsvi.spec import Spec
+
+
+class FiniteMDP(eqx.Module):
+    """A pytree of tables; build one with `jlsvi.envs.finite`. Observations are state indices."""
+
+    spec: Spec
+    dynamics: Dynamics
+    mean_rewards: Array  # [1 or H, A, S]
+    start: Array  # [S]
+    start_totals: Array  # [S]
+    noise: Array | None  # [1 or H, A, S], the standard deviation of Gaussian reward noise
+
+    @float64_scope()
+    def __init__(
+        self,
+        spec: Spec,
+        dynamics: Dynamics,
+        mean_rewards: Array,
+        start: Array,
+        noise: Array | None = None,
+    ):
+        self.spec, self.dynamics, self.mean_rewards = spec, dynamics, mean_rewards
+        self.start, self.start_totals, self.noise = start, running_totals(start), noise
+
+    @jax.jit
+    @float64_scope()
+    def reset(self, key: Array) -> tuple[Array, Array]:
+        """The first state, twice: it is also the observation."""
+        state = pick(self.start_totals, uniform(key, self.start.dtype))
+        return state, state
+
+    @jax.jit
+    @float64_scope()
+    def step(self, state: Array, h: Array, action: Array, key: Array) -> Outcome:
+        """Samples a transition."""
+        next_state, reward, terminated = self.dynamics.sample(h, state, action, key)
+        if reward is None:
+            reward = at_step(self.mean_rewards, h, action, state)
+        if self.noise is not None:
+            reward += at_step(self.noise, h, action, state) * normal(key, (), reward.dtype)
+        return Outcome(next_state, next_state, reward, terminated, jnp.zeros((), bool))
+
+    @property
+    def model(self) -> "FiniteMDP":
+        """The expectations that exact regret is computed from."""
+        return self
+
+    @property
+    def states(self) -> Array:
+        """Every state."""
+        return indices(self.start.shape[-1])
+
+    def locate(self, obs: Array) -> Array:
+        """A state is its own index."""
+        return obs
+
+    @float64_scope()
+    def action_values(self, h: Array, values: Array) -> Array:
+        """E[r + V(x')] at step `h`, `[A, S]`."""
+        return at_step(self.mean_rewards, h) + self.dynamics.expect(h, values)
+
+    @float64_scope()
+    def tables(self) -> tuple[Array, Array]:
+        """Dense transitions `[H,S,A,S]` and mean rewards `[H,S,A]`.
+
+        A row of transitions falls short of 1 by the probability that the episode ends.
+        """
+        units = jnp.eye(len(self.start), dtype=self.start.dtype)
+
+        def one_step(h: Array) -> tuple[Array, Array]:
+            to_each = jax.vmap(lambda unit: self.dynamics.expect(h, unit))(units)
+            return to_each.T, at_step(self.mean_rewards, h).T
+
+        return jax.vmap(one_step)(indices(self.spec.horizon))

@@ -1,0 +1,87 @@
+"""What a feature map is, and the two kinds for finitely many states.
+
+A map turns an observation into a *code*, the least that fixes φ(x, a) for every action. Its `form`
+says how to read the code, and picks the form of the Gram matrix:
+
+    form       code                       weights
+    "dense"    φ(x, ·), [d, A]            [d]
+    "block"    ψ(x), [p]; φ = e(a) ⊗ ψ    [A, p]
+    "one_hot"  the state's index          [A, S]
+
+Codes of many states are stacked along a last axis, so that one matrix product values them all.
+"""
+
+from typing import Any, Literal
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from jlsvi.batching import read
+from jlsvi.precision import float64_scope
+
+Form = Literal["dense", "block", "one_hot"]
+
+
+class FeatureMap(eqx.Module):
+    """Base class of feature maps. They are pytrees, so their arrays can be batched."""
+
+    form: eqx.AbstractVar[Form]
+
+    def encode(self, h: Array, obs: Any, num_actions: int) -> Array:
+        """The code of one observation at step `h`."""
+        raise NotImplementedError
+
+    def norm(self, example: Array) -> Array:
+        """The size of a feature vector, which scales the default ridge.
+
+        Args:
+            example: The code of the spec's example observation.
+        """
+        return jnp.sqrt(jnp.max(jnp.sum(example**2, axis=0)))
+
+
+class OneHot(FeatureMap):
+    """One feature for each state and action: the tabular case."""
+
+    form: Form = eqx.field(default="one_hot", static=True)
+
+    def encode(self, h: Array, obs: Array, num_actions: int) -> Array:
+        return obs
+
+    def norm(self, example: Array) -> Array:
+        return jnp.ones(())
+
+    def all_codes(self, h: Array) -> slice:
+        """The codes of all states."""
+        return slice(None)
+
+
+class Table(FeatureMap):
+    """The codes of all states, in the two layouts that acting and planning read fastest."""
+
+    by_state: Array  # [1 or H, S, *code]
+    by_feature: Array  # [1 or H, *code, S]
+    form: Form = eqx.field(static=True)
+
+    @float64_scope()
+    def __init__(self, by_state: Array, form: Form):
+        self.by_state = by_state
+        self.by_feature = jnp.moveaxis(by_state, 1, -1)
+        self.form = form
+
+    @property
+    def stationary(self) -> bool:
+        """Whether every step has the same features."""
+        return self.by_state.shape[0] == 1
+
+    def encode(self, h: Array, obs: Array, num_actions: int) -> Array:
+        last = self.by_state.shape[0] - 1
+        return read(self.by_state, (jnp.minimum(h, last) if last else 0, obs))
+
+    def norm(self, example: Array) -> Array:
+        return jnp.sqrt(jnp.max(jnp.sum(self.by_feature**2, axis=1)))
+
+    def all_codes(self, h: Array) -> Array:
+        """The codes of all states at step `h`."""
+        return self.by_feature[0] if self.stationary else read(self.by_feature, h)

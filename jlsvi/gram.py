@@ -1,0 +1,213 @@
+"""The Gram matrix Λ = λI + Σφφᵀ, held as a factor C of its inverse: Λ⁻¹ = CCᵀ.
+
+An agent stacks one matrix for each step along a leading axis. `updated` works on the stack, and
+the other methods on one matrix of it. `jlsvi.features.base` gives the shapes of codes and weights.
+"""
+
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jlsvi.batching import read
+from jlsvi.data import Steps
+from jlsvi.precision import dot, first_true, indices
+
+# Any large entry is a stable pivot. The largest would let rounding choose between equal ones, and
+# so change C, and with it the weights drawn from a key.
+PIVOT_SHARE = 0.5377
+
+
+def rank_one_update(root: Array, phi: Array) -> tuple[Array, Array, Array]:
+    """Adds φφᵀ to Λ, given `root` = Cᵀ with Λ⁻¹ = CCᵀ.
+
+    A Householder reflection turns C so that φ meets a single column, and that column is then
+    scaled down. Unlike the usual C − γ·(CCᵀφ)(Cᵀφ)ᵀ, this never forms a small column by
+    cancellation, and it keeps the huge columns of unseen directions apart from the others.
+
+    Returns:
+        The new Cᵀ; the vector g with Λ⁻¹ falling by ggᵀ; and φᵀΛ⁻¹φ before the update.
+    """
+    seen = dot(root, phi)
+    leverage = jnp.sum(seen**2)
+    chosen = first_true(seen**2 >= PIVOT_SHARE * jnp.max(seen**2))
+    pivot, column, is_pivot = read(seen, chosen), read(root, chosen), indices(seen.size) == chosen
+    length = jnp.where(pivot < 0, -1, 1) * jnp.sqrt(leverage)
+    solved = dot(seen, root)
+    mirrored = (solved + length * column) / (leverage + length * pivot)
+    drop = solved / jnp.sqrt(1 + leverage)
+    turned = root - seen[:, None] * mirrored[None, :]
+    new_root = jnp.where(is_pivot[:, None], (drop / length)[None, :], turned)
+    return jnp.where(leverage == 0, root, new_root), drop, leverage
+
+
+class Gram(eqx.Module):
+    """What every form can do. N stands for any trailing axes of the codes, or none."""
+
+    root: Array  # Cᵀ
+    log_det: Array  # log(det Λ / det λI)
+
+    @staticmethod
+    def rows(steps: Steps) -> Array:
+        """For each step, the part of φ(x, a) that can be non-zero."""
+        raise NotImplementedError
+
+    @staticmethod
+    def address(steps: Steps) -> tuple:
+        """Where each row belongs in a stack of weights, or of factors."""
+        raise NotImplementedError
+
+    def updated(self, steps: Steps) -> tuple[Self, Array]:
+        """Adds steps that belong to different matrices.
+
+        Returns:
+            The new stack, and for each step the row g for which Λ⁻¹ fell by ggᵀ.
+        """
+        raise NotImplementedError
+
+    def whiten(self, vector: Array) -> Array:
+        """Cᵀv, whose length is ‖v‖ in the norm of Λ⁻¹."""
+        raise NotImplementedError
+
+    def colour(self, vector: Array) -> Array:
+        """Cz, which has covariance Λ⁻¹ for a standard normal z."""
+        raise NotImplementedError
+
+    def solve(self, vector: Array) -> Array:
+        """Λ⁻¹v."""
+        return self.colour(self.whiten(vector))
+
+    def widths(self, codes: Any) -> Array:
+        """‖φ(x, a)‖ in the norm of Λ⁻¹, `[A, N]`, computed afresh."""
+        raise NotImplementedError
+
+    @staticmethod
+    def predict(weights: Array, codes: Any) -> Array:
+        """⟨w, φ(x, a)⟩, `[..., A, N]`, for weights with any leading axes."""
+        return dot(weights, codes)
+
+
+class Factored(Gram):
+    """The forms that hold real matrices. Their rows are vectors."""
+
+    def project(self, rows: Array, actions: Array, targets: Array) -> Array:
+        """Σφy over `[n]` rows, in the shape of the weights."""
+        raise NotImplementedError
+
+    def widths(self, codes: Array) -> Array:
+        return jnp.sqrt(jnp.sum(dot(self.root, codes) ** 2, axis=self.root.ndim - 2))
+
+    def leverage(self, steps: Steps) -> Array:
+        """φᵀΛ⁻¹φ of each step, `[n]`, under its own matrix of the stack."""
+        roots = read(self.root, self.address(steps))
+        return jnp.sum(jax.vmap(dot)(roots, self.rows(steps)) ** 2, axis=-1)
+
+    def updated(self, steps: Steps) -> tuple[Self, Array]:
+        address = self.address(steps)
+        roots, drops, leverage = jax.vmap(rank_one_update)(
+            read(self.root, address), self.rows(steps)
+        )
+        new = type(self)(
+            self.root.at[address].set(roots),
+            self.log_det.at[steps.designs].add(jnp.log1p(leverage)),
+        )
+        return new, drops
+
+
+class DenseGram(Factored):
+    """One d × d factor."""
+
+    @staticmethod
+    def rows(steps: Steps) -> Array:
+        return jax.vmap(lambda code, action: read(code, (slice(None), action)))(
+            steps.code, steps.action
+        )
+
+    @staticmethod
+    def address(steps: Steps) -> tuple:
+        return (steps.designs,)
+
+    def project(self, rows: Array, actions: Array, targets: Array) -> Array:
+        return dot(targets, rows)
+
+    def whiten(self, vector: Array) -> Array:
+        return dot(self.root, vector)
+
+    def colour(self, vector: Array) -> Array:
+        return dot(vector, self.root)
+
+
+class BlockGram(Factored):
+    """One p × p factor for each action, for φ = e(a) ⊗ ψ(x)."""
+
+    @staticmethod
+    def rows(steps: Steps) -> Array:
+        return steps.code
+
+    @staticmethod
+    def address(steps: Steps) -> tuple:
+        return steps.design, steps.action
+
+    def project(self, rows: Array, actions: Array, targets: Array) -> Array:
+        taken = indices(self.root.shape[0])[:, None] == actions[None, :]
+        return dot(jnp.where(taken, targets[None, :], 0), rows)
+
+    def whiten(self, vector: Array) -> Array:
+        return jax.vmap(dot)(self.root, vector)
+
+    def colour(self, vector: Array) -> Array:
+        return jax.vmap(dot)(vector, self.root)
+
+
+class DiagonalGram(Gram):
+    """Visit counts, for one-hot features. The factor `[A, S]` is also the table of widths."""
+
+    visits: Array
+    ridge: Array
+
+    @staticmethod
+    def rows(steps: Steps) -> Array:
+        return steps.live.astype(steps.reward.dtype)
+
+    @staticmethod
+    def address(steps: Steps) -> tuple:
+        return steps.design, steps.action, steps.code
+
+    def updated(self, steps: Steps) -> tuple[Self, Array]:
+        address = self.address(steps)
+        visits = self.visits.at[address].add(steps.live.astype(np.int32))
+        ridge, count = read(self.ridge, steps.design), read(visits, address).astype(self.root.dtype)
+        leverage = jnp.where(steps.live, 1 / (count - 1 + ridge), 0)
+        new = type(self)(
+            root=self.root.at[address].set(1 / jnp.sqrt(count + ridge)),
+            log_det=self.log_det.at[steps.designs].add(jnp.log1p(leverage)),
+            visits=visits,
+            ridge=self.ridge,
+        )
+        return new, leverage / jnp.sqrt(1 + leverage)
+
+    def whiten(self, vector: Array) -> Array:
+        return self.root * vector
+
+    colour = whiten
+
+    def widths(self, codes: Any) -> Array:
+        return self.predict(self.root, codes)
+
+    @staticmethod
+    def predict(weights: Array, codes: Any) -> Array:
+        return read(weights, (..., codes))
+
+
+def empty(form: str, designs: int, shape: tuple[int, ...], ridge: Array) -> Gram:
+    """A stack of `designs` matrices λI, for weights of the given shape."""
+    scale, log_det = 1 / jnp.sqrt(ridge), jnp.zeros(designs, ridge.dtype)
+    if form == "one_hot":
+        root = jnp.full((designs, *shape), scale)
+        return DiagonalGram(root, log_det, jnp.zeros(root.shape, np.int32), log_det + ridge)
+    root = scale * jnp.eye(shape[-1], dtype=ridge.dtype)
+    stack = jnp.broadcast_to(root, (designs, *shape, shape[-1]))
+    return (DenseGram if form == "dense" else BlockGram)(stack, log_det)

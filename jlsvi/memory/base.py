@@ -1,0 +1,71 @@
+"""What the backward pass needs from a memory of past transitions."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from jlsvi.data import Steps
+from jlsvi.gram import Gram
+from jlsvi.spec import Spec
+
+
+class Valuation(NamedTuple):
+    """One step's value function at N states."""
+
+    widths: Array | None  # [A, N], brought up to date
+    scores: Array  # [A, N], what the agent acts on, unclipped
+    values: Array  # [N], what it backs up
+
+
+# From the codes of N states and their cached widths, if any.
+Valuer = Callable[[Any, Array | None], Valuation]
+
+
+class Memory(eqx.Module):
+    """Gives Σφ·V(x') for any value function V, over all that has been observed.
+
+    Leading axes are D, the number of regressions: H, or 1 if all steps share one. The memory also
+    knows at which states V is needed, and so lays out the cache of their widths.
+    """
+
+    def has_room(self, steps: Steps) -> tuple[Array, Array]:
+        """Which steps can be stored, and the status bits if a live one cannot."""
+        return steps.live, jnp.zeros((), jnp.int32)
+
+    def added(self, gram: Gram, steps: Steps) -> Self:
+        """Stores steps that belong to different regressions."""
+        raise NotImplementedError
+
+    def blank_widths(self, spec: Spec) -> Array:
+        """A cache of widths, not yet filled."""
+        raise NotImplementedError
+
+    def refresh(self, widths: Array, spec: Spec, gram: Gram, designs: Array | int) -> Array:
+        """Computes the first `designs` parts of the cache afresh."""
+        raise NotImplementedError
+
+    def admit(self, widths: Array, gram: Gram, drops: Array) -> Array:
+        """Caches the newest states' widths as the rest are cached: from before `drops`."""
+        return widths
+
+    def back_up(
+        self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
+    ) -> tuple[Array, Array | None, Array | None]:
+        """Carries step h's value function to step h − 1.
+
+        Args:
+            spec: The problem.
+            gram: Step h's Gram matrix.
+            h: The step.
+            value: Its value function.
+            widths: The cache.
+            store: Whether `value` changes the widths, which must then be written back.
+
+        Returns:
+            Σφ·V(x') over the transitions of step h − 1; the cache; and the scores `[A, S]` of
+            all states, if this memory values them all.
+        """
+        raise NotImplementedError

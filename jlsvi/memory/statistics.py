@@ -1,0 +1,93 @@
+"""Sufficient statistics for finitely many states: planning costs the same after any K."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jlsvi.batching import at, look_up, read, repeat, write
+from jlsvi.data import Steps, zero_unless
+from jlsvi.gram import DiagonalGram, Gram
+from jlsvi.memory.base import Memory, Valuer
+from jlsvi.precision import dot, first_true
+from jlsvi.reductions import weighted_sum
+from jlsvi.spec import Spec
+from jlsvi.status import Status
+
+
+class Statistics(Memory):
+    """Values every state at every step, and caches widths as `[D, A, S]`."""
+
+    flows: Array
+
+    def total(self, design: Array, values: Array) -> Array:
+        """Σφ·V(x') over one regression's transitions, given V `[S]`."""
+        raise NotImplementedError
+
+    def blank_widths(self, spec: Spec) -> Array:
+        return jnp.zeros((len(self.flows), spec.num_actions, spec.num_states or 0), spec.dtype)
+
+    def refresh(self, widths: Array, spec: Spec, gram: Gram, designs: Array | int) -> Array:
+        if isinstance(gram, DiagonalGram):
+            return gram.root
+
+        def one(design: Array, widths: Array) -> Array:
+            return write(widths, design, at(gram, design).widths(_all_codes(spec, design)))
+
+        return repeat(designs, one, widths)
+
+    def back_up(
+        self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
+    ) -> tuple[Array, Array | None, Array | None]:
+        last = len(self.flows) - 1
+        here, before = jnp.minimum(h, last), jnp.clip(h - 1, 0, last)
+        found = value(_all_codes(spec, h), at(widths, here))
+        if store and widths is not None and found.widths is not None:
+            widths = write(widths, here, found.widths)
+        return self.total(before, found.values), widths, found.scores
+
+
+class Flows(Statistics):
+    """M = Σφ·e(x')ᵀ, `[D, *weights, S]`, so that Σφ·V(x') = MV."""
+
+    def added(self, gram: Gram, steps: Steps) -> Self:
+        rows = zero_unless(steps.continues, gram.rows(steps))
+        where = (steps.design, *gram.address(steps)[1:], ..., steps.next_state)
+        return type(self)(self.flows.at[where].add(rows))
+
+    def total(self, design: Array, values: Array) -> Array:
+        return dot(read(self.flows, design), values)
+
+
+class Successors(Statistics):
+    """For one-hot features: counts `[D, m, A, S]` of just the next states that have occurred."""
+
+    states: Array  # [D, m, A, S], the next state that each slot counts
+
+    def _slot(self, steps: Steps) -> tuple[Array, Array]:
+        """The slot that has each step's next state or else is free, and whether there is one."""
+        where = (steps.design, slice(None), steps.action, steps.code)
+        is_free = read(self.flows, where) == 0
+        # Slots fill in order, so one that matches comes before any that is free.
+        usable = is_free | (read(self.states, where) == steps.next_state[:, None])
+        return first_true(usable.T), usable.any(axis=1)
+
+    def has_room(self, steps: Steps) -> tuple[Array, Array]:
+        refused = steps.continues & ~self._slot(steps)[1]
+        return steps.live & ~refused, Status.SUCCESSORS_FULL.when(refused)
+
+    def added(self, gram: Gram, steps: Steps) -> Self:
+        slot = jnp.where(steps.continues, self._slot(steps)[0], self.flows.shape[1])
+        where = (steps.design, slot, steps.action, steps.code)
+        return type(self)(
+            self.flows.at[where].add(1, mode="drop"),
+            self.states.at[where].set(steps.next_state, mode="drop"),
+        )
+
+    def total(self, design: Array, values: Array) -> Array:
+        counts = read(self.flows, design).astype(values.dtype)
+        return weighted_sum(counts, look_up(values, read(self.states, design)))
+
+
+def _all_codes(spec: Spec, h: Array) -> Any:
+    return spec.features.all_codes(h)  # type: ignore[attr-defined]

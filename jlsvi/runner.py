@@ -1,0 +1,222 @@
+"""One run of an agent in an environment, as a pure function."""
+
+import functools
+from typing import Any, NamedTuple, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jlsvi import checks
+from jlsvi import regret as exact
+from jlsvi.agents import LSVI, Agent
+from jlsvi.agents.backward import backward_pass
+from jlsvi.batching import batch_max, read
+from jlsvi.data import Episode, before_the_end, zero_unless
+from jlsvi.envs import Environment, FiniteMDP
+from jlsvi.memory import Statistics
+from jlsvi.precision import astype, float64_scope, floats, indices
+from jlsvi.spec import Spec
+from jlsvi.status import Status
+
+
+class Run(NamedTuple):
+    """The result of `run`."""
+
+    returns: Array  # [K], the sum of each episode's sampled rewards
+    regret: Array | None  # [K], V*(x₁) − V^π(x₁) for the policy played
+    state: Any  # the agent's, after observing the last episode
+    status: Array  # bits of `jlsvi.Status`; 0 is healthy
+    episodes: Episode | None  # [K, ...], if recorded
+    diagnostics: dict[str, Array] | None  # [K] each, if asked for
+
+
+class Diagnostics(Protocol):
+    """A pytree that measures a run from inside it, and cannot change it."""
+
+    def start(self, agent: Any, env: Any, state: Any) -> Any:
+        """Its own memory, before the first episode."""
+
+    def measure(
+        self, memory: Any, agent: Any, env: Any, planned: Any, episode: Episode, observed: Any
+    ) -> tuple[Any, dict[str, Array]]:
+        """Its next memory and named scalars, given the agent's state before and after `episode`."""
+
+
+class Carry(NamedTuple):
+    """All that passes from one episode to the next."""
+
+    state: Any
+    status: Array
+    policy_values: Array | None  # of the last plan, for agents that do not always plan
+    diagnostics: Any
+
+
+class Record(NamedTuple):
+    """All that one episode leaves."""
+
+    returns: Array
+    regret: Array | None
+    episode: Episode | None
+    diagnostics: dict[str, Array] | None
+
+
+def rollout(agent: Agent, state: Any, env: Environment, key: Array) -> Episode:
+    """Plays one episode with the agent's current plan. Rewards after its end are zero."""
+    horizon = env.spec.horizon
+    keys = jax.random.split(key, 2 * horizon + 1)
+
+    def one_step(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
+        (env_state, obs), (h, act_key, step_key) = carry, inputs
+        action = jnp.asarray(agent.act(state, h, obs, act_key)).astype(np.int32)
+        env_state, obs, reward, *flags = env.step(env_state, h, action, step_key)
+        flags = [jnp.asarray(flag, bool) for flag in flags]
+        return (env_state, obs), (obs, action, floats(reward, env.spec.dtype), *flags)
+
+    start = env.reset(keys[0])
+    inputs = (indices(horizon), keys[1 : horizon + 1], keys[horizon + 1 :])
+    later, actions, rewards, terminated, truncated = lax.scan(one_step, start, inputs)[1]
+    with float64_scope():
+        obs = jax.tree.map(
+            lambda x, xs: jnp.concatenate([jnp.asarray(x)[None], xs]), start[1], later
+        )
+        rewards = zero_unless(before_the_end(terminated | truncated), rewards)
+    return Episode(obs, actions, rewards, terminated, truncated)
+
+
+class Runner(eqx.Module):
+    """A run in two parts, `start` and `advance`, so that a sweep can pause it anywhere."""
+
+    agent: Agent
+    env: Environment
+    diagnostics: Diagnostics | None = None
+    regret: bool = eqx.field(default=True, static=True)
+    record: bool = eqx.field(default=False, static=True)
+
+    def __check_init__(self) -> None:
+        if not isinstance(getattr(self.env, "spec", None), Spec):
+            raise ValueError(f"env must be an environment with a spec, not {type(self.env)}")
+        for method in ("init", "plan", "act", "observe", *["policy"] * self.has_regret):
+            if isinstance(self.agent, type) or not callable(getattr(self.agent, method, None)):
+                cure = "add it or pass regret=False" if method == "policy" else "see jlsvi.Agent"
+                raise ValueError(f"agent has no method {method}; {cure}")
+
+    @property
+    def has_regret(self) -> bool:
+        """Whether regret is both wanted and known."""
+        return self.regret and exact.model_of(self.env) is not None
+
+    @property
+    def _switches(self) -> bool:
+        return type(self.agent) is LSVI and self.agent.switch is not None
+
+    def start(self, episodes: int, state: Any = None) -> Carry:
+        """Before the first of `episodes` episodes, from `state` or else from no data."""
+        agent, env = self.agent, self.env
+        if state is None:
+            # Exact regret needs the values of all states, so replay would save nothing.
+            values_all = type(agent) is LSVI and self.has_regret and env.spec.num_states
+            state = agent.init(env.spec, None if values_all else episodes)  # type: ignore[arg-type]
+        keeps_values = self.has_regret and self._switches
+        return Carry(
+            state=state,
+            status=jnp.zeros((), np.int32) | getattr(state, "status", 0),
+            policy_values=exact.policy_values(agent, state, env) if keeps_values else None,
+            diagnostics=self.diagnostics and self.diagnostics.start(agent, env, state),
+        )
+
+    def advance(self, carry: Carry, key: Array, first: Any, count: int) -> tuple[Carry, Record]:
+        """Plays episodes `first` to `first + count - 1`. Splitting a run changes no draw."""
+        optimal = exact.optimal_values(self.env) if self.has_regret else None
+
+        def one_episode(carry: Carry, k: Array) -> tuple[Carry, Record]:
+            return self._play(carry, jax.random.fold_in(key, k), optimal)
+
+        return lax.scan(one_episode, carry, first + indices(count))
+
+    def _play(self, carry: Carry, key: Array, optimal: Array | None) -> tuple[Carry, Record]:
+        agent, env = self.agent, self.env
+        plan_key, play_key = jax.random.split(key)
+        planned, values = self._plan(carry, plan_key)
+        episode = rollout(agent, planned, env, play_key)
+        state = agent.observe(planned, episode)
+        memory, measured, regret = carry.diagnostics, None, None
+        if self.diagnostics is not None:
+            memory, measured = self.diagnostics.measure(memory, agent, env, planned, episode, state)
+        with float64_scope():
+            total = jnp.sum(episode.rewards)
+            status = carry.status | getattr(state, "status", 0)
+            status |= Status.NON_FINITE.when(~jnp.isfinite(total))
+            out_of_range = (episode.actions < 0) | (episode.actions >= env.spec.num_actions)
+            status |= Status.OUT_OF_RANGE.when(out_of_range)
+            if optimal is not None and values is not None:
+                first = env.model.locate(jax.tree.map(lambda x: x[0], episode.obs))  # type: ignore[attr-defined]
+                regret = read(optimal, first) - read(values, first)
+                status |= Status.NON_FINITE.when(~jnp.isfinite(regret))
+        carry = Carry(state, status.astype(np.int32), values if self._switches else None, memory)
+        return carry, Record(total, regret, episode if self.record else None, measured)
+
+    def _plan(self, carry: Carry, key: Array) -> tuple[Any, Array | None]:
+        """The planned state, and the true values of its policy."""
+        agent, env, state = self.agent, self.env, carry.state
+        if not self.has_regret:
+            return agent.plan(state, key), None
+        if self._switches:
+            planned = agent.plan(state, key)
+            return planned, lax.cond(
+                batch_max(planned.plans != state.plans),
+                lambda: exact.policy_values(agent, planned, env),
+                lambda: carry.policy_values,
+            )
+        lists_states = type(agent) is LSVI and isinstance(state.memory, Statistics)
+        if lists_states and isinstance(agent, LSVI) and isinstance(env, FiniteMDP):
+            # Policy evaluation also runs backwards, so it can ride along with the plan.
+            with float64_scope():
+                evaluate = functools.partial(exact.policy_step, env)
+                agent = astype(agent, agent.dtype)
+                return backward_pass(agent, state, key, evaluate, exact.no_values(env))
+        planned = agent.plan(state, key)
+        return planned, exact.policy_values(agent, planned, env)
+
+
+def run(
+    agent: Agent,
+    env: Environment,
+    key: Array,
+    episodes: int,
+    *,
+    regret: bool = True,
+    record: bool = False,
+    diagnostics: Diagnostics | None = None,
+    state: Any = None,
+) -> Run:
+    """Lets an agent learn for some episodes. It can be `jit`ted, and `vmap`ped over any argument.
+
+    Args:
+        agent: Such as `jlsvi.lsvi_ucb()`, or any pytree with the methods of `jlsvi.Agent`.
+        env: Such as `jlsvi.envs.river_swim()`, or any `jlsvi.envs.Environment`.
+        key: A JAX random key.
+        episodes: K.
+        regret: Whether to compute exact regret, where the environment has a model.
+        record: Whether to keep every episode.
+        diagnostics: What else to measure in each episode.
+        state: An agent's state to carry on from. It needs the capacity for the new episodes.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> agent, env = jlsvi.lsvi_ucb(), jlsvi.envs.river_swim()
+        >>> keys = jax.random.split(jax.random.key(0), 4)
+        >>> jax.vmap(lambda key: jlsvi.run(agent, env, key, episodes=50))(keys).regret.shape
+        (4, 50)
+    """
+    runner = Runner(agent, env, diagnostics, bool(regret), bool(record))
+    return _run(runner, checks.key("key", key), state, checks.count("episodes", episodes))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _run(runner: Runner, key: Array, state: Any, episodes: int) -> Run:
+    carry, records = runner.advance(runner.start(episodes, state), key, 0, episodes)
+    returns, regret, recorded, diagnostics = records
+    return Run(returns, regret, carry.state, carry.status, recorded, diagnostics)
