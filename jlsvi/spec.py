@@ -15,6 +15,15 @@ from jlsvi.features.functions import Function, from_callable
 from jlsvi.precision import astype, float64_scope, floats, indices
 
 
+class Known(eqx.Module):
+    """What a model-based agent is told of a finite MDP. LSVI agents never read it."""
+
+    rewards: Array  # [1 or H, A, S], the means
+    stationary: bool = eqx.field(static=True)  # whether every step has the same dynamics
+    kernels: Array | None = None  # [1 or H, d, A, S, S], if P is a mixture Σθ_j·P_j of them
+    norm_bound: Array | None = None  # B ≥ ‖θ‖, given with the kernels
+
+
 class Spec(eqx.Module):
     """The sizes, features and reward range of a problem.
 
@@ -30,6 +39,7 @@ class Spec(eqx.Module):
             features it makes time and memory linear in S.
         reward_noise: The standard deviation of any noise on the rewards. It widens the band
             outside which a reward counts as a fault.
+        known: The mean rewards and any kernels, for `ucrl_vtr`. Finite environments fill it in.
 
     Example:
         >>> import jlsvi
@@ -45,6 +55,7 @@ class Spec(eqx.Module):
     obs: Any
     max_successors: int | None = eqx.field(static=True)
     reward_noise: Array
+    known: Known | None
 
     def __init__(
         self,
@@ -57,7 +68,9 @@ class Spec(eqx.Module):
         obs: Any = None,
         max_successors: int | None = None,
         reward_noise: Any = 0.0,
+        known: Known | None = None,
     ):
+        self.known = known
         self.horizon = checks.count("horizon", horizon)
         self.num_actions = checks.count("num_actions", num_actions)
         self.reward_range = _reward_range(reward_range)
@@ -88,6 +101,10 @@ class Spec(eqx.Module):
         low, high = self.reward_range
         span = jnp.maximum(high, 0) - jnp.minimum(low, 0)
         return jnp.where(span > 0, span, 1)
+
+    def knowing(self, known: Known | None) -> "Spec":
+        """The same problem, with `known` replaced."""
+        return eqx.tree_at(lambda spec: spec.known, self, known, is_leaf=lambda node: node is None)
 
     def astype(self, dtype: DTypeLike) -> "Spec":
         """With its numbers in `dtype`. Observations and a user's network keep their own types."""

@@ -5,11 +5,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi.envs.dynamics import Dynamics, at_step
+from jlsvi.envs.dynamics import Dynamics, Listed, LowRank, at_step
 from jlsvi.envs.protocol import Outcome
 from jlsvi.precision import float64_scope, indices, normal
 from jlsvi.sampling import pick, running_totals, uniform
-from jlsvi.spec import Spec
+from jlsvi.spec import Known, Spec
+
+
+def _is_stationary(dynamics: Dynamics) -> bool:
+    if not isinstance(dynamics, Listed):
+        return isinstance(dynamics, LowRank)
+    return all(
+        len(table) == 1 for table in jax.tree.leaves((dynamics.onward, dynamics.next_states))
+    )
 
 
 class FiniteMDP(eqx.Module):
@@ -31,7 +39,8 @@ class FiniteMDP(eqx.Module):
         start: Array,
         noise: Array | None = None,
     ):
-        self.spec, self.dynamics, self.mean_rewards = spec, dynamics, mean_rewards
+        self.spec = spec.knowing(Known(mean_rewards, _is_stationary(dynamics)))
+        self.dynamics, self.mean_rewards = dynamics, mean_rewards
         self.start, self.start_totals, self.noise = start, running_totals(start), noise
 
     @jax.jit

@@ -75,9 +75,9 @@ def finite(
         return checks.library(values).broadcast_to(values, (steps, states, actions, *tail))
 
     checks.shape("transitions", transitions, by_outcome)
-    is_terminal = _terminal(terminal, states)
+    is_terminal = terminal_mask(terminal, states)
     xp = checks.library(transitions, is_terminal)
-    unused = is_terminal[:, None, None] & (transitions == 0).all(-1, keepdims=True).reshape(
+    unused = is_terminal[None, :, None, None] & (transitions == 0).all(-1, keepdims=True).reshape(
         -1, states, actions, 1
     )
     filled = xp.where(unused.reshape(*transitions.shape[:-1], 1), np.arange(states) == 0, 0)
@@ -194,7 +194,8 @@ def start_distribution(start: Any, states: int) -> Any:
     return (start == np.arange(states)).astype(np.float64)
 
 
-def _terminal(terminal: Any, states: int) -> Any:
+def terminal_mask(terminal: Any, states: int) -> Any:
+    """Booleans `[S]`, from booleans, state indices or `None`."""
     xp = checks.library(terminal)
     terminal = xp.asarray([] if terminal is None else terminal)
     if terminal.dtype == bool:
