@@ -79,7 +79,7 @@ def unflatten_arrays(arrays: Mapping[str, np.ndarray], like: Tree) -> Tree:
                 f"but is expected as {dtype}{list(shape)}"
             )
         if _is_key(leaf):
-            return jax.random.wrap_key_data(array, dtype=leaf.dtype)
+            return jax.random.wrap_key_data(jnp.array(array), dtype=leaf.dtype)
         return jnp.array(array.view(leaf.dtype)) if hasattr(leaf, "dtype") else array.item()
 
     return jax.tree.unflatten(jax.tree.structure(like), [restored(*x) for x in leaves.items()])

@@ -1,6 +1,18 @@
 """Feature maps: how observations become the vectors that an agent regresses on."""
 
 from jlsvi.features.base import FeatureMap, OneHot, Table
+from jlsvi.features.fourier import fourier_basis, random_fourier
 from jlsvi.features.functions import per_action, state_action
+from jlsvi.features.grids import radial_basis, tile_coding
 
-__all__ = ["FeatureMap", "OneHot", "Table", "per_action", "state_action"]
+__all__ = [
+    "FeatureMap",
+    "OneHot",
+    "Table",
+    "fourier_basis",
+    "per_action",
+    "radial_basis",
+    "random_fourier",
+    "state_action",
+    "tile_coding",
+]
