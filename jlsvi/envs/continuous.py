@@ -79,7 +79,7 @@ class Interpolated(FeatureMap):
     """Features of x in [0, 1] that run in straight lines between J equally spaced knots."""
 
     at_knots: Array  # [d, A, J]
-    form: Form = eqx.field(default="dense", static=True)
+    form: Form = eqx.field(default="dense", static=True, kw_only=True)
 
     def shares(self, x: Array) -> Array:
         """The weight `[J, ...]` of each knot."""
