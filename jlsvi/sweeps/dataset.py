@@ -1,0 +1,136 @@
+"""The results of a sweep: a table that fills up, and the dataset that it becomes."""
+
+import io
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from jlsvi.status import Status
+from jlsvi.sweeps import hosts
+from jlsvi.sweeps.design import Design
+
+FORMAT = 1
+RESULT = "result.nc"
+MANIFEST = "sweep.json"
+
+# Hosts exchange results in pieces of about this size.
+EXCHANGE_BYTES = 2**24
+
+# Named arrays, all with one row for each of some runs: `status`, and the logs `[runs, windows]`.
+Rows = dict[str, np.ndarray]
+
+
+class Table:
+    """Every run's results, by run number."""
+
+    def __init__(self, design: Design):
+        self.design = design
+        self.done = np.zeros(design.runs, bool)
+        self.columns: Rows = {"status": np.zeros(design.runs, np.int32)}
+
+    def include(self, name: str) -> None:
+        """Makes room for a variable, which is NaN for the runs that do not report it."""
+        if name not in self.columns:
+            self.columns[name] = np.full((self.design.runs, self.design.windows), np.nan)
+
+    def add(self, runs: np.ndarray, rows: Rows) -> None:
+        """Enters finished runs."""
+        for name, values in rows.items():
+            self.include(name)
+            self.columns[name][runs] = values
+        self.done[runs] = True
+
+    def share(self, runs: np.ndarray) -> None:
+        """Gives every host the runs that this one has played, and takes theirs."""
+        if jax.process_count() == 1:
+            return
+        most = int(hosts.gather(np.array(len(runs))).max())
+        step = max(min(EXCHANGE_BYTES // (8 * self.design.windows), most), 1)
+        padded = np.pad(runs, (0, most + step - len(runs)), constant_values=-1)
+        for first in range(0, most, step):
+            mine = padded[first : first + step]
+            theirs = hosts.gather(mine)
+            rows = {name: hosts.gather(self.columns[name][mine]) for name in sorted(self.columns)}
+            self.add(theirs[theirs >= 0], {name: x[theirs >= 0] for name, x in rows.items()})
+
+    def dataset(self, attributes: Mapping[str, Any]) -> xr.Dataset:
+        """The labelled results. It takes over the table's memory."""
+        design = self.design
+        ends = np.minimum(np.arange(1, design.windows + 1) * design.log_every, design.episodes)
+        axes = {name: axis.labels for name, axis in design.axes.items() if axis.labels is not None}
+        axes |= {"seed": design.seeds, "episode": ends}
+        failed = self.columns["status"] != 0
+        stand_ins = design.stand_ins()
+        copies = np.flatnonzero(stand_ins != np.arange(len(stand_ins)))
+        self.columns["returns"] /= np.diff(ends, prepend=0)
+        variables = {}
+        usual = [
+            name for name in ("cumulative_regret", "returns", "status") if name in self.columns
+        ]
+        for name in dict.fromkeys(usual + sorted(self.columns)):
+            values, dims = self.columns[name], list(axes)[: -1 if name == "status" else None]
+            if name != "status":
+                values[failed] = np.nan
+            by_cell = values.reshape(len(stand_ins), -1)
+            by_cell[copies] = by_cell[stand_ins[copies]]
+            variables[name] = (dims, values.reshape([len(axes[dim]) for dim in dims]))
+        return xr.Dataset(variables, axes, dict(attributes))
+
+
+def warn_of_failures(dataset: xr.Dataset) -> None:
+    """Says how many runs failed, and why."""
+    status = dataset["status"].values
+    if status.any():
+        reasons = Status(int(np.bitwise_or.reduce(status, axis=None))).explain()
+        warnings.warn(
+            f"{np.count_nonzero(status)} of {status.size} runs failed and are NaN in the results "
+            f"(see status): {reasons}",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+
+
+def to_netcdf(dataset: xr.Dataset) -> memoryview:
+    """The bytes of `result.nc`. They are made in memory, as HDF5 copes badly with a full disk."""
+    file = io.BytesIO()
+    checksums = {name: {"fletcher32": True} for name in dataset.data_vars}
+    dataset.to_netcdf(file, engine="h5netcdf", encoding=checksums)  # type: ignore[call-overload]
+    return file.getbuffer()
+
+
+def require_format(found: Any, path: Path) -> None:
+    """Refuses what a later version of jlsvi wrote."""
+    if found != FORMAT:
+        raise ValueError(f"{path} has format {found}, and this jlsvi reads {FORMAT}; upgrade jlsvi")
+
+
+def load(folder: str | os.PathLike) -> xr.Dataset:
+    """The dataset of a finished sweep, read into memory.
+
+    Args:
+        folder: The `out` of `jlsvi.sweep`, or the `result.nc` in it.
+    """
+    given = Path(folder).expanduser()
+    path = given if given.is_file() else given / RESULT
+    if not path.exists():
+        if (given / MANIFEST).exists():
+            raise ValueError(f"the sweep in {given} is unfinished; run it again to continue it")
+        raise ValueError(f"{given} holds no sweep; give the folder that was a sweep's out")
+    with open(path, "rb") as file:
+        try:
+            dataset = xr.load_dataset(file, engine="h5netcdf")
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
+            raise ValueError(
+                f"{path} is damaged or is not a sweep's result; running the same sweep again "
+                "rebuilds it from its parts"
+            ) from error
+    if "jlsvi_format" not in dataset.attrs:
+        raise ValueError(f"{path} was not written by jlsvi.sweep; open it with xarray")
+    require_format(dataset.attrs["jlsvi_format"], path)
+    return dataset.drop_encoding()

@@ -1,0 +1,183 @@
+"""Every run of a sweep, sorted into families that one compiled program can serve.
+
+A *cell* is one agent, environment and grid point, and cells are numbered in the order of the
+dataset's dimensions. Run `cell * len(seeds) + i` is that cell with the i-th seed.
+"""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jlsvi import checks
+from jlsvi.runner import Runner
+from jlsvi.sweeps import grid as grids
+from jlsvi.sweeps.kernel import Blueprint
+from jlsvi.sweeps.layout import Layout, size_of, split
+
+MAX_SETTINGS = 100_000
+MAX_RUNS = 100_000_000
+MAX_EPISODES = 2**31 - 1
+
+# Drawn environments are kept up to this size. Beyond it they are drawn again when needed.
+DRAWN_BYTES = 2**27
+
+
+class Source:
+    """One entry of `env`: an environment, or a function that draws one from each seed's key."""
+
+    def __init__(self, name: str, env: Any):
+        self.name, self.given = name, env
+        self.is_drawn = callable(env) and not hasattr(env, "spec")
+        self._x64 = jax.config.jax_enable_x64
+        self.example = self._draw(0) if self.is_drawn else env
+        if not hasattr(self.example, "spec"):
+            raise ValueError(
+                f"{name} must be an environment, such as jlsvi.envs.river_swim(), or a function "
+                f"from a key to one, but gives a {type(self.example).__name__}"
+            )
+        self.layout, self._arrays = split(name, self.example)
+        room = DRAWN_BYTES // (size_of(self._arrays) + 4096)
+        self._drawn_arrays = functools.lru_cache(max(room, 1))(self._drawn)
+
+    def arrays(self, seed: int) -> list[np.ndarray]:
+        """The leaves of a seed's environment."""
+        return self._drawn_arrays(seed) if self.is_drawn and seed else self._arrays
+
+    def _draw(self, seed: int) -> Any:
+        with jax.enable_x64(self._x64):
+            return self.given(jax.random.key(seed))
+
+    def _drawn(self, seed: int) -> list[np.ndarray]:
+        with jax.enable_x64(self._x64):  # a worker's thread does not inherit the caller's setting
+            layout, arrays = split(self.name, self._draw(seed))
+        if layout != self.layout:
+            raise ValueError(
+                f"{self.name} gave seed {seed} other shapes or static parts than seed 0; fix its "
+                "sizes and max_successors, and define any feature function outside it"
+            )
+        return arrays
+
+
+class Family(NamedTuple):
+    """The cells whose agents have one layout, and whose environments have one too."""
+
+    blueprint: Blueprint
+    cells: np.ndarray  # [environments, settings]
+    agent_leaves: list[np.ndarray]  # [settings, ...] each, or [1, ...] if all settings agree
+    is_drawn: bool
+
+
+class Design:
+    """What `sweep` was asked for, checked."""
+
+    def __init__(
+        self,
+        agent: Any,
+        env: Any,
+        *,
+        episodes: Any,
+        seeds: Any,
+        grid: Any,
+        regret: bool,
+        log_every: Any,
+        diagnostics: Any,
+    ):
+        self.episodes = checks.count("episodes", episodes)
+        _at_most("episodes", self.episodes, MAX_EPISODES)
+        self.log_every = min(checks.count("log_every", log_every), self.episodes)
+        self.windows = -(-self.episodes // self.log_every)
+        self.regret, self.diagnostics = bool(regret), diagnostics
+        self.agents, self.envs = grids.named_axis("agent", agent), grids.named_axis("env", env)
+        self.grid = grids.grid_axes(grid, self.agents.values)
+        self.axes = {"agent": self.agents, "env": self.envs, **self.grid}
+        self.shape = tuple(len(axis.values) for axis in self.axes.values())
+        cells = math.prod(self.shape)
+        _at_most("agents × grid points", cells // self.shape[1], MAX_SETTINGS)
+        is_list = isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1)
+        count = len(seeds) if is_list else checks.count("seeds", seeds)
+        _at_most("agents × environments × grid points × seeds", cells * count, MAX_RUNS)
+        self.seeds = grids.seed_list(seeds) if is_list else np.arange(count)
+        self.runs = cells * count
+        self.sources = [Source(*entry) for entry in _entries("env", self.envs)]
+        self.env_of = np.unravel_index(np.arange(cells), self.shape)[1]
+        self.setting_of = np.zeros(cells, np.int64)  # a cell's row in its family's `agent_leaves`
+        self.diagnostics_layout, self.diagnostics_arrays = split("diagnostics", diagnostics)
+        self.families = self._families()
+
+    def runs_of(self, family: Family) -> np.ndarray:
+        """A family's runs, with one row for each distinct environment."""
+        runs = family.cells[..., None] * len(self.seeds) + np.arange(len(self.seeds))
+        if family.is_drawn:
+            return runs.swapaxes(1, 2).reshape(-1, family.cells.shape[1])
+        return runs.reshape(len(runs), -1)
+
+    def cells_and_seeds(self, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What names these runs in a folder, whichever seeds are asked for later."""
+        cells, places = np.divmod(runs, len(self.seeds))
+        return cells, self.seeds[places]
+
+    def find(self, cells: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        """The inverse of `cells_and_seeds`, with -1 for a seed that is not asked for."""
+        order = self._seed_order
+        places = order[np.searchsorted(self.seeds, seeds, sorter=order) % len(order)]
+        return np.where(self.seeds[places] == seeds, cells * len(order) + places, -1)
+
+    def stand_ins(self) -> np.ndarray:
+        """For each cell, the one that is run for it: an agent ignores arguments that it lacks."""
+        cells = np.arange(math.prod(self.shape)).reshape(self.shape)
+        for i, agent in enumerate(self.agents.values):
+            known = grids.arguments_of(agent)
+            cells[i] = cells[i, :, *(slice(None if name in known else 1) for name in self.grid)]
+        return cells.reshape(-1)
+
+    @functools.cached_property
+    def _seed_order(self) -> np.ndarray:
+        return np.argsort(self.seeds)
+
+    def _families(self) -> list[Family]:
+        kinds_of_env: dict[tuple[Layout, bool], list[int]] = defaultdict(list)
+        for i, source in enumerate(self.sources):
+            kinds_of_env[source.layout, source.is_drawn].append(i)
+        kinds_of_agent: dict[Layout, list[tuple[Any, list[np.ndarray]]]] = defaultdict(list)
+        for i, (name, agent) in enumerate(_entries("agent", self.agents)):
+            for first, *_ in kinds_of_env.values():
+                Runner(agent, self.sources[first].example, regret=self.regret)  # checks them
+            for point, setting in grids.settings(agent, self.grid):
+                layout, arrays = split(name, setting)
+                cell = np.ravel_multi_index((i, 0, *point), self.shape)
+                kinds_of_agent[layout].append((cell, arrays))
+        families = []
+        for agent_layout, members in kinds_of_agent.items():
+            first_cells, arrays_of_each = zip(*members, strict=True)
+            leaves = [_stacked(leaf) for leaf in zip(*arrays_of_each, strict=True)]
+            for (env_layout, is_drawn), envs in kinds_of_env.items():
+                cells = np.add.outer(np.array(envs) * math.prod(self.shape[2:]), first_cells)
+                self.setting_of[cells] = np.arange(len(members))
+                layouts = (agent_layout, env_layout, self.diagnostics_layout)
+                blueprint = Blueprint(
+                    *layouts, self.regret, self.episodes, jax.config.jax_enable_x64
+                )
+                families.append(Family(blueprint, cells, leaves, is_drawn))
+        return families
+
+
+def _entries(name: str, axis: grids.Axis) -> list[tuple[str, Any]]:
+    """Each value, and what a message calls it."""
+    if axis.labels is None:
+        return [(name, axis.values[0])]
+    return [(f"{name}[{a!r}]", b) for a, b in zip(axis.labels.tolist(), axis.values, strict=True)]
+
+
+def _stacked(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
+    is_common = all(np.array_equal(array, arrays[0]) for array in arrays[1:])
+    return arrays[0][None] if is_common else np.stack(arrays)
+
+
+def _at_most(name: str, value: int, limit: int) -> None:
+    if value > limit:
+        raise ValueError(f"{name} is {value:,}, but a sweep takes at most {limit:,}; ask for fewer")

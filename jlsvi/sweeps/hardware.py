@@ -1,0 +1,148 @@
+"""What the machine offers, and how large a batch should be on it."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jlsvi.agents import State
+from jlsvi.memory import Replay
+from jlsvi.sweeps import hosts
+from jlsvi.sweeps.design import Design, Family
+from jlsvi.sweeps.kernel import Kernel, paused_shape
+from jlsvi.sweeps.layout import size_of
+
+# On a CPU, a batch's states should stay in cache, and nothing is gained past this many runs.
+CACHE_BYTES = 2**22
+CPU_WIDTH = 128
+
+# A running batch holds its states and about as much again in temporaries, and saving copies them.
+COPIES = 3
+
+# With `out`, an accelerator's batch stays small enough to be written out twice a minute.
+CHECKPOINT_BYTES = 2**31
+
+
+class Hardware(NamedTuple):
+    """One host's share. Where hosts differ, all plan for the smallest."""
+
+    mesh: Mesh
+    hosts: int
+    threads: int  # batches that run side by side
+    host_bytes: int
+    device_bytes: int
+
+    @property
+    def is_cpu(self) -> bool:
+        """Whether the devices are the host's own cores."""
+        return self.mesh.devices.flat[0].platform == "cpu"
+
+
+def detect() -> Hardware:
+    """The devices of this process, or only the default one if the caller has chosen it."""
+    chosen = jax.config.jax_default_device
+    devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+    host_bytes = _host_bytes()
+    if devices[0].platform == "cpu":
+        threads, device_bytes = max(_cores() // len(devices), 1), host_bytes // len(devices)
+    else:
+        threads, device_bytes = 1, devices[0].memory_stats()["bytes_limit"]
+    count, *least = hosts.gather(np.array([len(devices), threads, host_bytes, device_bytes])).min(0)
+    return Hardware(Mesh(devices[:count], ("runs",)), jax.process_count(), *map(int, least))
+
+
+def kernel_for(
+    design: Design, family: Family, hardware: Hardware, batch_size: int | None, saves: bool
+) -> Kernel:
+    """The batch that suits a family. It depends on the whole sweep, never on what is left of it."""
+    blueprint, devices = family.blueprint, hardware.mesh.size
+    paused, env_bytes = paused_shape(blueprint), size_of(blueprint.env.leaves)
+    envs, runs_in_each = design.runs_of(family).shape
+
+    def widest(run_bytes: int) -> int:
+        if batch_size is not None:
+            return -(-batch_size // devices)
+        fitting = (hardware.device_bytes - env_bytes) // (COPIES * run_bytes)
+        if not hardware.is_cpu:
+            return max(min(fitting, CHECKPOINT_BYTES // run_bytes) if saves else fitting, 1)
+        agent = blueprint.agent.structure.unflatten(blueprint.agent.leaves)
+        if _runs_best_alone(agent, paused.carry.state):
+            return 1
+        return min(max(CACHE_BYTES // run_bytes, 1), CPU_WIDTH)
+
+    # Runs that share an environment share its matrix products. That is worth a half-empty batch.
+    run_bytes, lanes = size_of(paused), hardware.hosts * hardware.threads
+    mixes = envs > 1 and 2 * runs_in_each < widest(run_bytes) * devices
+    run_bytes += env_bytes * mixes
+    if mixes:
+        envs, runs_in_each = 1, envs * runs_in_each
+    width = min(widest(run_bytes), -(-runs_in_each // devices))
+    if batch_size is None:
+        width = _balanced(width, -(-runs_in_each // devices), envs, lanes)
+    needed = env_bytes + 2 * run_bytes * width
+    if needed > hardware.device_bytes:
+        raise too_large(needed, width, hardware)
+
+    # Scalars are always a run's own, so that a grid of one β and a grid of many share a program.
+    own = [i for i, leaf in enumerate(family.agent_leaves) if leaf.ndim == 1 or len(leaf) > 1]
+    first = len(family.agent_leaves)
+    own += range(first, first + len(blueprint.env.leaves)) if mixes else ()
+    return Kernel(blueprint, tuple(own), width, hardware.mesh)
+
+
+def too_large(needed: int, width: int, hardware: Hardware) -> ValueError:
+    """The refusal of a batch that cannot fit."""
+    what, cure = (
+        ("one run", "use fewer states, features or episodes, or shared=True")
+        if width == 1
+        else (f"a batch of {width} runs", "lower batch_size")
+    )
+    has = gigabytes(hardware.device_bytes)
+    return ValueError(f"{what} needs {gigabytes(needed)}, but the device has {has}; {cure}")
+
+
+def gigabytes(size: int) -> str:
+    """A size, for a message."""
+    return f"{size / 1e9:,.2f} GB"
+
+
+def _balanced(widest: int, runs: int, envs: int, lanes: int) -> int:
+    """A width at which `envs` sets of `runs` runs leave few lanes idle and few places empty."""
+    # Few widths are on offer, so that sweeps of about the same size share a program.
+    widths = {m << shift for m in range(1, 8) for shift in range(widest.bit_length())}
+    widths = {width for width in widths | {widest} if widest // lanes // 2 <= width <= widest}
+
+    def cost(width: int) -> float:
+        rounds = -(-envs * -(-runs // width) // lanes)
+        return rounds * (width + 0.1 * widest)  # a batch also has a cost that no width changes
+
+    return min(sorted(widths), key=cost)
+
+
+def _runs_best_alone(agent: Any, state: Any) -> bool:
+    """Replay's products are large already, and a batch that switches plans if any run is due."""
+    states = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, State))
+    replays = any(isinstance(getattr(node, "memory", None), Replay) for node in states)
+    return replays or getattr(agent, "switch", None) is not None
+
+
+def _cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota = _control_group("cpu.max")
+    return min(cores or 1, -(-quota[0] // quota[1])) if len(quota) == 2 else cores or 1
+
+
+def _host_bytes() -> int:
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *_control_group("memory.max")])
+
+
+def _control_group(name: str) -> list[int]:
+    """The numbers in a container's limit; an unlimited one says "max" in their place."""
+    path = Path("/sys/fs/cgroup", name)
+    return (
+        [int(word) for word in path.read_text().split() if word.isdigit()] if path.exists() else []
+    )
