@@ -8,10 +8,11 @@ from jax import Array, lax
 
 from jlsvi import checks
 from jlsvi.envs import FiniteMDP
-from jlsvi.envs.dynamics import Listed, LowRank, at_step
+from jlsvi.envs.dynamics import at_step
 from jlsvi.features import Table
 from jlsvi.precision import dot, float64_scope, indices
 from jlsvi.regret import model_of
+from jlsvi.spec import Spec
 
 # How many next states' columns of P are fitted at once; no S × S table is formed.
 COLUMNS = 64
@@ -41,7 +42,7 @@ class Misspecification(NamedTuple):
 class Span(NamedTuple):
     """The tables `[A, S]` that ⟨w, φ⟩ can express. T is H, or 1 if features ignore the step."""
 
-    basis: Array  # [T, r, N], orthonormal or zero rows; N is A·S, or S for each action's block
+    basis: Array  # [T, N, r], orthonormal or zero columns; N is A·S, or S for each action's block
     to_weights: Array  # [T, r, p]
 
     @classmethod
@@ -51,13 +52,15 @@ class Span(NamedTuple):
         left, sizes, right = jnp.linalg.svd(table, full_matrices=False)
         counts = sizes > max(table.shape[1:]) * jnp.finfo(table.dtype).eps * sizes[:, :1]
         inverses = jnp.where(counts, 1 / sizes, 0)[..., None]
-        return cls(jnp.where(counts[..., None], right, 0), inverses * left.swapaxes(1, 2))
+        return cls(
+            jnp.where(counts[:, None], right.swapaxes(1, 2), 0), inverses * left.swapaxes(1, 2)
+        )
 
     def fit(self, h: Array, table: Array) -> tuple[Array, Array]:
         """The shortest least-squares weights of a table, and what they leave of it."""
         basis = at_step(self.basis, h)
-        coordinates = dot(table.reshape(-1, basis.shape[1]), basis, (1, 1))
-        residual = table - dot(coordinates, basis).reshape(table.shape)
+        coordinates = dot(table.reshape(-1, len(basis)), basis)
+        residual = table - dot(coordinates, basis, (1, 1)).reshape(table.shape)
         return dot(coordinates, at_step(self.to_weights, h)), residual
 
 
@@ -86,15 +89,10 @@ def finite_model(env: Any) -> FiniteMDP:
     return model
 
 
-def _distinct_steps(model: FiniteMDP) -> int:
-    """1 if the model is known to be the same at every step, and else H."""
-    dynamics, features = model.dynamics, model.spec.features
-    listed_once = isinstance(dynamics, Listed) and {len(x) for x in jax.tree.leaves(dynamics)} == {
-        1
-    }
-    same_dynamics = listed_once or isinstance(dynamics, LowRank)
-    same_features = not isinstance(features, Table) or features.stationary
-    return 1 if same_dynamics and same_features else model.spec.horizon
+def _distinct_steps(spec: Spec) -> int:
+    """1 if dynamics and features are the same at every step, and else H."""
+    same_features = not isinstance(spec.features, Table) or spec.features.stationary
+    return 1 if same_features and spec.known and spec.known.stationary else spec.horizon
 
 
 def length(weights: Array) -> Array:
@@ -128,7 +126,7 @@ def measure_fit(model: FiniteMDP, span: Span | Everything) -> Misspecification:
         theta, residual = span.fit(h, at_step(model.mean_rewards, h))
         return length(theta), jnp.max(jnp.abs(residual)) / spec.reward_scale
 
-    mu_norm, transitions = lax.map(fit_transitions, indices(_distinct_steps(model)))
+    mu_norm, transitions = lax.map(fit_transitions, indices(_distinct_steps(spec)))
     theta_norm, rewards = jax.vmap(fit_rewards)(indices(spec.horizon))
     feature_norm = spec.features.norm(spec.obs)
     return Misspecification(
