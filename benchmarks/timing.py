@@ -67,10 +67,9 @@ def machine():
     """One line on where the figures come from."""
     names = [x for x in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in x]
     processor = names[0].partition(":")[2].strip() if names else platform.machine()
-    return (
-        f"{processor}, {len(os.sched_getaffinity(0))} cores; device {jax.devices()[0].device_kind}; "
-        f"Python {platform.python_version()}, jax {jax.__version__}"
-    )
+    cores, device = len(os.sched_getaffinity(0)), jax.devices()[0].device_kind
+    versions = f"Python {platform.python_version()}, jax {jax.__version__}"
+    return f"{processor}, {cores} cores; device {device}; {versions}"
 
 
 def report(title, columns, rows):

@@ -4,7 +4,18 @@ import importlib
 from typing import Any
 
 from jlsvi import envs, features
-from jlsvi.agents import LSVI, Agent, Exploration, action_bonus, lsvi_ucb
+from jlsvi.agents import (
+    LSVI,
+    Agent,
+    Exploration,
+    action_bonus,
+    epsilon_greedy,
+    lmc_lsvi,
+    lsvi_phe,
+    lsvi_ucb,
+    pevi,
+    rlsvi,
+)
 from jlsvi.batching import stack
 from jlsvi.data import Episode
 from jlsvi.precision import astype
@@ -26,11 +37,16 @@ __all__ = [
     "action_bonus",
     "astype",
     "envs",
+    "epsilon_greedy",
     "features",
+    "lmc_lsvi",
     "lsvi",
+    "lsvi_phe",
     "lsvi_ucb",
     "optimal_value",
+    "pevi",
     "policy_value",
+    "rlsvi",
     "rollout",
     "run",
     "stack",

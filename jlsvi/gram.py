@@ -49,6 +49,7 @@ class Gram(eqx.Module):
 
     root: Array  # Cᵀ
     log_det: Array  # log(det Λ / det λI)
+    ridge: Array
 
     @staticmethod
     def rows(steps: Steps) -> Array:
@@ -68,9 +69,14 @@ class Gram(eqx.Module):
         """
         raise NotImplementedError
 
+    @staticmethod
+    def times(matrix: Array, vector: Array) -> Array:
+        """The product with a matrix that is laid out like `root`."""
+        raise NotImplementedError
+
     def whiten(self, vector: Array) -> Array:
         """Cᵀv, whose length is ‖v‖ in the norm of Λ⁻¹."""
-        raise NotImplementedError
+        return self.times(self.root, vector)
 
     def colour(self, vector: Array) -> Array:
         """Cz, which has covariance Λ⁻¹ for a standard normal z."""
@@ -110,11 +116,8 @@ class Factored(Gram):
         roots, drops, leverage = jax.vmap(rank_one_update)(
             read(self.root, address), self.rows(steps)
         )
-        new = type(self)(
-            self.root.at[address].set(roots),
-            self.log_det.at[steps.designs].add(jnp.log1p(leverage)),
-        )
-        return new, drops
+        log_det = self.log_det.at[steps.designs].add(jnp.log1p(leverage))
+        return type(self)(self.root.at[address].set(roots), log_det, self.ridge), drops
 
 
 class DenseGram(Factored):
@@ -133,8 +136,9 @@ class DenseGram(Factored):
     def project(self, rows: Array, actions: Array, targets: Array) -> Array:
         return dot(targets, rows)
 
-    def whiten(self, vector: Array) -> Array:
-        return dot(self.root, vector)
+    @staticmethod
+    def times(matrix: Array, vector: Array) -> Array:
+        return dot(matrix, vector)
 
     def colour(self, vector: Array) -> Array:
         return dot(vector, self.root)
@@ -155,8 +159,9 @@ class BlockGram(Factored):
         taken = indices(self.root.shape[0])[:, None] == actions[None, :]
         return dot(jnp.where(taken, targets[None, :], 0), rows)
 
-    def whiten(self, vector: Array) -> Array:
-        return jax.vmap(dot)(self.root, vector)
+    @staticmethod
+    def times(matrix: Array, vector: Array) -> Array:
+        return jax.vmap(dot)(matrix, vector)
 
     def colour(self, vector: Array) -> Array:
         return jax.vmap(dot)(vector, self.root)
@@ -166,7 +171,6 @@ class DiagonalGram(Gram):
     """Visit counts, for one-hot features. The factor `[A, S]` is also the table of widths."""
 
     visits: Array
-    ridge: Array
 
     @staticmethod
     def rows(steps: Steps) -> Array:
@@ -189,10 +193,12 @@ class DiagonalGram(Gram):
         )
         return new, leverage / jnp.sqrt(1 + leverage)
 
-    def whiten(self, vector: Array) -> Array:
-        return self.root * vector
+    @staticmethod
+    def times(matrix: Array, vector: Array) -> Array:
+        return matrix * vector
 
-    colour = whiten
+    def colour(self, vector: Array) -> Array:
+        return self.root * vector
 
     def widths(self, codes: Any) -> Array:
         return self.predict(self.root, codes)
@@ -207,7 +213,7 @@ def empty(form: str, designs: int, shape: tuple[int, ...], ridge: Array) -> Gram
     scale, log_det = 1 / jnp.sqrt(ridge), jnp.zeros(designs, ridge.dtype)
     if form == "one_hot":
         root = jnp.full((designs, *shape), scale)
-        return DiagonalGram(root, log_det, jnp.zeros(root.shape, np.int32), log_det + ridge)
+        return DiagonalGram(root, log_det, log_det + ridge, jnp.zeros(root.shape, np.int32))
     root = scale * jnp.eye(shape[-1], dtype=ridge.dtype)
     stack = jnp.broadcast_to(root, (designs, *shape, shape[-1]))
-    return (DenseGram if form == "dense" else BlockGram)(stack, log_det)
+    return (DenseGram if form == "dense" else BlockGram)(stack, log_det, log_det + ridge)

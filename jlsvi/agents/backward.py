@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jlsvi.agents.exploration import Regression, Step
+from jlsvi.agents.exploration import Step
 from jlsvi.agents.greedy import best_actions, clip_bounds
 from jlsvi.agents.state import Drift, Plan, State
 from jlsvi.batching import at, batch_max, read, repeat, select, write
 from jlsvi.gram import Factored
 from jlsvi.memory import Valuation
-from jlsvi.precision import indices
+from jlsvi.precision import astype, indices
 from jlsvi.reductions import largest
 from jlsvi.spec import Spec
 from jlsvi.status import Status
@@ -62,6 +62,12 @@ class StepValues(NamedTuple):
         return self.agent.exploration.odds(best, scores, self.step)
 
 
+def first_notes(agent: "LSVI", weights: Array) -> Any:
+    """The rule's notes before any plan, as arrays."""
+    notes = agent.exploration.initial_notes(jnp.zeros_like(weights))
+    return astype(jax.tree.map(jnp.asarray, notes), weights.dtype)
+
+
 def backward_pass(
     agent: "LSVI", state: State, key: Array, fold: Fold | None = None, folded: Any = None
 ) -> tuple[State, Any]:
@@ -84,12 +90,11 @@ def backward_pass(
     )
 
     def one_step(carry: tuple, h: Array) -> tuple[tuple, None]:
-        future, all_weights, all_notes, widths, folded = carry
-        design = jnp.zeros_like(h) if agent.shared else h
-        gram = at(state.gram, design)
-        rule = StepValues.of(agent, spec, plan._replace(notes=all_notes), h)
-        regression = Regression(gram, read(state.rewards, design) + agent.discount * future)
+        future, later_notes, all_weights, all_notes, widths, folded = carry
+        regression = state.regression(jnp.zeros_like(h) if agent.shared else h, future, later_notes)
+        gram, rule = regression.gram, StepValues.of(agent, spec, plan._replace(notes=all_notes), h)
         weights, notes = agent.exploration.weights(regression, rule.step)
+        weights, notes = astype((weights, notes), spec.dtype)
         rule = rule._replace(step=rule.step._replace(notes=notes))
 
         def value(codes: Any, widths: Array | None) -> Valuation:
@@ -99,23 +104,24 @@ def backward_pass(
                 both = gram.predict(jnp.concatenate([weights, read(drops, h)[None]]), codes)
                 fits, widths = both[:-1], jnp.sqrt(widths**2 - both[-1] ** 2)
             backup, scores = rule.unclipped(fits, widths)
-            return Valuation(widths, scores, rule.clip(largest(backup)))
+            return Valuation(widths, scores, agent.discount * rule.clip(largest(backup)))
 
         future, widths, scores = memory.back_up(spec, gram, h, value, widths, drops is not None)
         if fold is not None and scores is not None:
             folded = fold(folded, h, rule.odds(scores))
         all_weights, all_notes = jax.tree.map(
-            lambda stack, new: write(stack, h, new.astype(stack.dtype)),
+            lambda stack, new: write(stack, h, new),
             (all_weights, all_notes),
             (weights, notes),
         )
-        return (future, all_weights, all_notes, widths, folded), None
+        return (future, notes, all_weights, all_notes, widths, folded), None
 
-    start = (jnp.zeros_like(state.rewards[0]), plan.weights, plan.notes, widths, folded)
-    (future, weights, notes, widths, folded), _ = lax.scan(
+    last = memory.no_future(state.rewards[0]), first_notes(agent, state.rewards[0])
+    start = (*last, plan.weights, plan.notes, widths, folded)
+    (future, _, weights, notes, widths, folded), _ = lax.scan(
         one_step, start, indices(spec.horizon), reverse=True
     )
-    status = Status.NON_FINITE.when(~jnp.isfinite(jnp.sum(weights) + jnp.sum(future)))
+    status = Status.NON_FINITE.when(~jnp.isfinite(jnp.sum(weights) + jnp.sum(future.moment)))
     plan = plan._replace(weights=weights, notes=notes, widths=widths)
     return state._replace(plan=plan, drift=drift, status=state.status | status), folded
 

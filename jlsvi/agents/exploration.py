@@ -1,8 +1,9 @@
 """The protocol of an exploration rule: how a ridge regression becomes action values."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 from jax import Array
 
 from jlsvi.gram import Gram
@@ -19,16 +20,34 @@ class Step(NamedTuple):
     notes: Any  # what `Exploration.weights` returned for this step
 
 
+class Residuals(NamedTuple):
+    """The sums from which a regression's residuals follow."""
+
+    squares: Array  # of the targets
+    freedom: Array  # the number of transitions, less the effective number of weights
+
+
 class Regression(NamedTuple):
     """One step's ridge regression of y = r + V(x') on φ."""
 
-    gram: Gram  # Λ, with `solve`, `whiten` and `colour`
+    gram: Gram  # Λ, with `solve`, `whiten`, `colour` and `times`
     moment: Array  # Σφy
+    later_notes: Any  # the rule's notes for step h + 1; its initial notes at the last step
+    residuals: Residuals | None  # if the rule `needs_residuals`
+    matrix: Array | None  # Λ itself, for `gram.times`, if the rule `needs_matrix`
 
     @property
     def solution(self) -> Array:
         """Λ⁻¹Σφy."""
         return self.gram.solve(self.moment)
+
+    @property
+    def spread(self) -> Array:
+        """The deviation of y about the fit: √((Σ(y − ⟨w, φ⟩)² + λ‖w‖²) / (1 + freedom))."""
+        if self.residuals is None:
+            raise ValueError("a rule that reads the spread must say that it needs_residuals")
+        unexplained = self.residuals.squares - jnp.sum(self.gram.whiten(self.moment) ** 2)
+        return jnp.sqrt(jnp.maximum(unexplained, 0) / (1 + self.residuals.freedom))
 
 
 class Exploration(eqx.Module):
@@ -46,8 +65,20 @@ class Exploration(eqx.Module):
         >>> agent = jlsvi.lsvi(Growing(0.1))
     """
 
-    # A rule that never reads `width` can say so, and is then given zeros.
-    needs_widths: ClassVar[bool] = True
+    @property
+    def needs_widths(self) -> bool:
+        """Whether `values` reads the width. If not, it gets zeros, which is faster."""
+        return True
+
+    @property
+    def needs_residuals(self) -> bool:
+        """Whether `weights` reads `regression.spread`."""
+        return False
+
+    @property
+    def needs_matrix(self) -> bool:
+        """Whether `weights` reads `regression.matrix`."""
+        return False
 
     def initial_notes(self, weights: Array) -> Any:
         """One step's notes before the first plan, given zeros in the shape of its weights."""

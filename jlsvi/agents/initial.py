@@ -10,10 +10,9 @@ from jax import Array
 
 from jlsvi import gram as grams
 from jlsvi import memory as memories
-from jlsvi.agents.backward import StepValues
-from jlsvi.agents.exploration import Regression
+from jlsvi.agents.backward import StepValues, first_notes
+from jlsvi.agents.exploration import Residuals
 from jlsvi.agents.state import Drift, Plan, State
-from jlsvi.batching import at
 from jlsvi.features import Table
 from jlsvi.precision import float64_scope
 from jlsvi.spec import Spec
@@ -46,15 +45,16 @@ def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
         shape = (size,) if form == "dense" else (spec.num_actions, size)
         ridge = default_ridge(spec, code) if agent.ridge is None else agent.ridge
         gram = grams.empty(form, designs, shape, ridge.astype(spec.dtype))
-        memory = memories.empty(spec, designs, shape, code, capacity)
+        memory = memories.empty(spec, designs, shape, code, capacity, rule.needs_residuals)
         rewards = jnp.zeros((designs, *shape), spec.dtype)
+        notes = first_notes(agent, rewards[0])
 
         def for_each_step(leaf: Array) -> Array:
             return jnp.broadcast_to(leaf, (spec.horizon, *jnp.shape(leaf)))
 
         plan = Plan(
             weights=rewards,
-            notes=jax.tree.map(for_each_step, rule.initial_notes(rewards[0])),
+            notes=jax.tree.map(for_each_step, notes),
             widths=memory.blank_widths(spec) if rule.needs_widths else None,
             gram=gram if rule.needs_widths and isinstance(memory, memories.Replay) else None,
             low=jnp.full(spec.horizon, -jnp.inf, spec.dtype),
@@ -64,9 +64,6 @@ def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
             log_det=jnp.full(designs, -jnp.inf, spec.dtype),
             serial=zero,
         )
-        step = StepValues.of(agent, spec, plan, zero).step
-        draws = len(rule.weights(Regression(at(gram, 0), rewards[0]), step)[0])
-        plan = plan._replace(weights=jnp.zeros((spec.horizon, draws, *shape), spec.dtype))
 
         # Lowering cached widths pays only if there is one update between plans.
         drift = None
@@ -74,4 +71,12 @@ def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
         if rule.needs_widths and one_update and isinstance(gram, grams.Factored):
             never_filled = jnp.full(designs, jnp.inf, spec.dtype)
             drift = Drift(rewards, jnp.zeros(designs, np.int32), gram, never_filled)
-        return State(spec, gram, rewards, memory, drift, plan, episodes=zero, status=zero)
+        residuals = Residuals(gram.log_det, gram.log_det) if rule.needs_residuals else None
+        matrix = jnp.where(gram.root == 0, 0, gram.ridge[0]) if rule.needs_matrix else None
+        state = State(spec, gram, rewards, residuals, matrix, memory, drift, plan, zero, zero)
+
+        # Only the rule knows how many weight vectors it keeps.
+        regression = state.regression(zero, memory.no_future(rewards[0]), notes)
+        weights, _ = rule.weights(regression, StepValues.of(agent, spec, plan, zero).step)
+        weights = for_each_step(jnp.zeros(weights.shape, spec.dtype))
+        return state._replace(plan=plan._replace(weights=weights))

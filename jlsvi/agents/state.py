@@ -7,9 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jlsvi.agents.exploration import Regression, Residuals
+from jlsvi.batching import at, read
 from jlsvi.data import Steps
 from jlsvi.gram import Factored, Gram
-from jlsvi.memory import Memory
+from jlsvi.memory import Future, Memory
+from jlsvi.precision import dot
 from jlsvi.spec import Spec
 
 # A cached squared width keeps the rounding error of the size it had when it was last computed
@@ -65,6 +68,8 @@ class State(NamedTuple):
     spec: Spec
     gram: Gram  # [D, ...]
     rewards: Array  # [D, *weights], Σφr
+    residuals: Residuals | None  # [D], with the squares of the rewards alone
+    matrix: Array | None  # Λ, laid out like `gram.root`
     memory: Memory
     drift: Drift | None  # None if widths are computed afresh for every plan
     plan: Plan
@@ -76,16 +81,39 @@ class State(NamedTuple):
         """How many backward passes have been made."""
         return self.plan.serial
 
+    def regression(self, design: Array, future: Future, later_notes: Any) -> Regression:
+        """One of the D regressions, given what the next step's values add to it."""
+        gram, rewards, residuals, matrix = at(
+            (self.gram, self.rewards, self.residuals, self.matrix), design
+        )
+        if residuals is not None and future.squares is not None:
+            residuals = residuals._replace(squares=residuals.squares + future.squares)
+        return Regression(gram, rewards + future.moment, later_notes, residuals, matrix)
+
 
 def learn(state: State, steps: Steps) -> State:
     """Adds steps that belong to different regressions. One with no room is left out whole."""
     fits, status = state.memory.has_room(steps)
     steps = steps.only(fits)
     gram, drops = state.gram.updated(steps)
-    paid = jax.vmap(jnp.multiply)(gram.rows(steps), steps.reward)
+    rows, address = gram.rows(steps), gram.address(steps)
+    residuals, matrix = state.residuals, state.matrix
+    if residuals is not None:
+        # The effective number of weights is d − λ·trace(Λ⁻¹).
+        fitted = read(gram.ridge, steps.designs) * jax.vmap(jnp.sum)(drops**2)
+        residuals = Residuals(
+            residuals.squares.at[steps.designs].add(steps.reward**2),
+            residuals.freedom.at[steps.designs].add(steps.live - fitted),
+        )
+    if matrix is not None:
+        matrix = matrix.at[address].add(
+            jax.vmap(lambda row: dot(row[None], row[None], (0, 0)))(rows)
+        )
     return state._replace(
         gram=gram,
-        rewards=state.rewards.at[gram.address(steps)].add(paid),
+        rewards=state.rewards.at[address].add(jax.vmap(jnp.multiply)(rows, steps.reward)),
+        residuals=residuals,
+        matrix=matrix,
         memory=state.memory.added(gram, steps),
         drift=None if state.drift is None else state.drift.after(steps, drops),
         status=state.status | status,

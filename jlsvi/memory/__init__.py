@@ -4,16 +4,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi.memory.base import Memory, Valuation
+from jlsvi.memory.base import Future, Memory, Valuation
 from jlsvi.memory.replay import Replay
 from jlsvi.memory.statistics import Flows, Statistics, Successors
 from jlsvi.spec import Spec
 
-__all__ = ["Memory", "Replay", "Statistics", "Valuation", "empty"]
+__all__ = ["Future", "Memory", "Replay", "Statistics", "Valuation", "empty"]
 
 
 def empty(
-    spec: Spec, designs: int, shape: tuple[int, ...], code: Array, capacity: int | None
+    spec: Spec,
+    designs: int,
+    shape: tuple[int, ...],
+    code: Array,
+    capacity: int | None,
+    residuals: bool,
 ) -> Memory:
     """The cheapest exact memory for `capacity` episodes.
 
@@ -23,16 +28,18 @@ def empty(
         shape: The shape of one regression's weights.
         code: An example of a feature code.
         capacity: The most episodes that will be observed, or `None` for no limit.
+        residuals: Whether to keep what the regression's residuals need.
     """
     states, one_hot = spec.num_states, spec.features.form == "one_hot"
     transitions = None if capacity is None else capacity * spec.horizon // designs
     # Replay values half of its final size on average, but each seed has to read its own features.
     if transitions is not None and not one_hot and (states is None or states > 2 * transitions):
-        return Replay.empty(designs, transitions, code)
+        return Replay.empty(designs, transitions, code, residuals)
     if states is None:
         raise ValueError("capacity is needed when states are not finite; give the most episodes")
+    arrivals = jnp.zeros((designs, 2, states), spec.dtype) if residuals else None
     slots = spec.max_successors
     if one_hot and slots is not None and 3 * slots < states:
         counts = jnp.zeros((designs, slots, *shape), np.int32)
-        return Successors(counts, jnp.zeros_like(counts))
-    return Flows(jnp.zeros((designs, *shape, states), spec.dtype))
+        return Successors(arrivals, counts, jnp.zeros_like(counts))
+    return Flows(arrivals, jnp.zeros((designs, *shape, states), spec.dtype))

@@ -7,8 +7,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi.data import Steps
+from jlsvi.data import Steps, zero_unless
 from jlsvi.gram import Gram
+from jlsvi.precision import dot
 from jlsvi.spec import Spec
 
 
@@ -17,7 +18,26 @@ class Valuation(NamedTuple):
 
     widths: Array | None  # [A, N], brought up to date
     scores: Array  # [A, N], what the agent acts on, unclipped
-    values: Array  # [N], what it backs up
+    values: Array  # [N], what it backs up: v = γV
+
+
+class Future(NamedTuple):
+    """What the next step's values add to the sums of a regression on y = r + v(x')."""
+
+    moment: Array  # Σφv
+    squares: Array | None  # Σy² − Σr²
+
+    @classmethod
+    def of(cls, moment: Array, arrivals: Array | None, values: Array) -> "Future":
+        """From Σφv, and the arrivals `[2, N]` at the states that have the values `[N]`."""
+        if arrivals is None:
+            return cls(moment, None)
+        return cls(moment, dot(values, arrivals[0] * values + 2 * arrivals[1]))
+
+
+def arrivals_of(steps: Steps) -> Array:
+    """`[n, 2]`: what each step adds to the count and the reward total of its next state."""
+    return zero_unless(steps.continues, jnp.stack([jnp.ones_like(steps.reward), steps.reward], 1))
 
 
 # From the codes of N states and their cached widths, if any.
@@ -30,6 +50,15 @@ class Memory(eqx.Module):
     Leading axes are D, the number of regressions: H, or 1 if all steps share one. The memory also
     knows at which states V is needed, and so lays out the cache of their widths.
     """
+
+    # For each of those states, the count and the total reward of the transitions into it. They
+    # give the regression's residuals, and are None unless the exploration rule needs those.
+    arrivals: Array | None
+
+    def no_future(self, weights: Array) -> Future:
+        """The sums for V = 0, given any array like one step's weights."""
+        squares = None if self.arrivals is None else jnp.zeros((), weights.dtype)
+        return Future(jnp.zeros_like(weights), squares)
 
     def has_room(self, steps: Steps) -> tuple[Array, Array]:
         """Which steps can be stored, and the status bits if a live one cannot."""
@@ -53,7 +82,7 @@ class Memory(eqx.Module):
 
     def back_up(
         self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
-    ) -> tuple[Array, Array | None, Array | None]:
+    ) -> tuple[Future, Array | None, Array | None]:
         """Carries step h's value function to step h − 1.
 
         Args:
@@ -65,7 +94,7 @@ class Memory(eqx.Module):
             store: Whether `value` changes the widths, which must then be written back.
 
         Returns:
-            Σφ·V(x') over the transitions of step h − 1; the cache; and the scores `[A, S]` of
+            The sums over the transitions of step h − 1; the cache; and the scores `[A, S]` of
             all states, if this memory values them all.
         """
         raise NotImplementedError

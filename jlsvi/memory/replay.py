@@ -11,7 +11,7 @@ from jax import Array
 from jlsvi.batching import at, read, repeat, write
 from jlsvi.data import Steps
 from jlsvi.gram import Factored, Gram
-from jlsvi.memory.base import Memory, Valuer
+from jlsvi.memory.base import Future, Memory, Valuer, arrivals_of
 from jlsvi.precision import indices
 from jlsvi.spec import Spec
 from jlsvi.status import Status
@@ -31,13 +31,14 @@ class Replay(Memory):
     capacity: int = eqx.field(static=True)  # transitions in each regression
 
     @classmethod
-    def empty(cls, designs: int, capacity: int, code: Array) -> Self:
+    def empty(cls, designs: int, capacity: int, code: Array, residuals: bool) -> Self:
         """Room for `capacity` transitions in each regression, with codes like `code`."""
         # A long chunk wastes work on its empty end, and a short one on the loop around it.
         longest = int(np.clip(4 * np.sqrt(capacity), 32, 256))
         chunks = -(-capacity // longest)
         size = -(-capacity // chunks // 8) * 8
         return cls(
+            arrivals=jnp.zeros((designs * chunks, 2, size), code.dtype) if residuals else None,
             rows=jnp.zeros((designs * chunks, size, len(code)), code.dtype),
             actions=jnp.zeros((designs * chunks, size), np.int32),
             next_codes=jnp.zeros((designs * chunks, *code.shape, size), code.dtype),
@@ -62,7 +63,11 @@ class Replay(Memory):
     def added(self, gram: Gram, steps: Steps) -> Self:
         chunk, place = self._locate(steps.design, read(self.sizes, steps.design))
         chunk = jnp.where(steps.continues, chunk, len(self.rows))
+        arrivals = self.arrivals
+        if arrivals is not None:
+            arrivals = arrivals.at[chunk, :, place].set(arrivals_of(steps), mode="drop")
         return type(self)(
+            arrivals=arrivals,
             rows=self.rows.at[chunk, place].set(gram.rows(steps), mode="drop"),
             actions=self.actions.at[chunk, place].set(steps.action, mode="drop"),
             next_codes=self.next_codes.at[chunk, ..., place].set(steps.next_code, mode="drop"),
@@ -98,20 +103,22 @@ class Replay(Memory):
 
     def back_up(
         self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
-    ) -> tuple[Array, Array | None, None]:
+    ) -> tuple[Future, Array | None, None]:
         assert isinstance(gram, Factored)
         design = jnp.clip(h - 1, 0, len(self.sizes) - 1)
         first, _ = self._locate(design, 0)
 
-        def one_chunk(i: Array, carry: tuple[Array, Array | None]) -> tuple[Array, Array | None]:
+        def one_chunk(i: Array, carry: tuple) -> tuple:
             total, widths = carry
             chunk = first + i
             found = value(read(self.next_codes, chunk), at(widths, chunk))
             if store and widths is not None and found.widths is not None:
                 widths = write(widths, chunk, found.widths)
             rows, actions = read(self.rows, chunk), read(self.actions, chunk)
-            return total + gram.project(rows, actions, found.values), widths
+            moment = gram.project(rows, actions, found.values)
+            part = Future.of(moment, at(self.arrivals, chunk), found.values)
+            return jax.tree.map(jnp.add, total, part), widths
 
         chunks = jnp.where(h > 0, self._chunks_in_use(design), 0)
-        nothing = jnp.zeros(gram.root.shape[:-1], spec.dtype)
+        nothing = self.no_future(jnp.zeros(gram.root.shape[:-1], spec.dtype))
         return *repeat(chunks, one_chunk, (nothing, widths)), None

@@ -8,7 +8,7 @@ from jax import Array
 from jlsvi.batching import at, look_up, read, repeat, write
 from jlsvi.data import Steps, zero_unless
 from jlsvi.gram import DiagonalGram, Gram
-from jlsvi.memory.base import Memory, Valuer
+from jlsvi.memory.base import Future, Memory, Valuer, arrivals_of
 from jlsvi.precision import dot, first_true
 from jlsvi.reductions import weighted_sum
 from jlsvi.spec import Spec
@@ -38,13 +38,19 @@ class Statistics(Memory):
 
     def back_up(
         self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
-    ) -> tuple[Array, Array | None, Array | None]:
+    ) -> tuple[Future, Array | None, Array | None]:
         last = len(self.flows) - 1
         here, before = jnp.minimum(h, last), jnp.clip(h - 1, 0, last)
         found = value(_all_codes(spec, h), at(widths, here))
         if store and widths is not None and found.widths is not None:
             widths = write(widths, here, found.widths)
-        return self.total(before, found.values), widths, found.scores
+        moment = self.total(before, found.values)
+        return Future.of(moment, at(self.arrivals, before), found.values), widths, found.scores
+
+    def _arrived(self, steps: Steps) -> Array | None:
+        if self.arrivals is None:
+            return None
+        return self.arrivals.at[steps.design, :, steps.next_state].add(arrivals_of(steps))
 
 
 class Flows(Statistics):
@@ -53,7 +59,7 @@ class Flows(Statistics):
     def added(self, gram: Gram, steps: Steps) -> Self:
         rows = zero_unless(steps.continues, gram.rows(steps))
         where = (steps.design, *gram.address(steps)[1:], ..., steps.next_state)
-        return type(self)(self.flows.at[where].add(rows))
+        return type(self)(self._arrived(steps), self.flows.at[where].add(rows))
 
     def total(self, design: Array, values: Array) -> Array:
         return dot(read(self.flows, design), values)
@@ -80,6 +86,7 @@ class Successors(Statistics):
         slot = jnp.where(steps.continues, self._slot(steps)[0], self.flows.shape[1])
         where = (steps.design, slot, steps.action, steps.code)
         return type(self)(
+            self._arrived(steps),
             self.flows.at[where].add(1, mode="drop"),
             self.states.at[where].set(steps.next_state, mode="drop"),
         )

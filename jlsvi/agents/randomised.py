@@ -1,0 +1,170 @@
+"""The agents that explore by chance: in their actions, or in their weights."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jlsvi import checks
+from jlsvi.agents.exploration import Exploration, Regression, Step
+from jlsvi.agents.lsvi import LSVI
+from jlsvi.precision import normal
+from jlsvi.reductions import weighted_sum
+
+# The default σ of the drawn weights, in units of the reward scale.
+RELATIVE_SIGMA = 0.1
+
+
+class Randomised(Exploration):
+    """A rule with no bonus."""
+
+    @property
+    def needs_widths(self) -> bool:
+        return False
+
+
+class Dithering(Randomised):
+    """Acts uniformly at random with probability ε."""
+
+    epsilon: Array
+
+    def __init__(self, epsilon: ArrayLike):
+        self.epsilon = checks.fraction("epsilon", epsilon)
+
+    def odds(self, best: Array, scores: Array, step: Step) -> Array:
+        share_best = weighted_sum(best, best) / len(best)
+        return (1 - self.epsilon) * best + self.epsilon * share_best[None]
+
+
+class Gaussian(Randomised):
+    """Draws weights from N(ridge fit, σ²Λ⁻¹)."""
+
+    sigma: Array | None
+    draws: int = eqx.field(static=True)
+
+    def __init__(self, sigma: ArrayLike | None, draws: int):
+        self.sigma = None if sigma is None else checks.non_negative("sigma", sigma)
+        self.draws = checks.count("draws", draws)
+
+    def weights(self, regression: Regression, step: Step) -> tuple[Array, None]:
+        gram, moment = regression.gram, regression.moment
+        sigma = RELATIVE_SIGMA * step.reward_scale if self.sigma is None else self.sigma
+        noise = sigma * normal(step.key, (self.draws, *moment.shape), moment.dtype)
+        return jax.vmap(gram.colour)(gram.whiten(moment)[None] + noise), None
+
+
+class Langevin(Randomised):
+    """Moves the last plan's weights, which it keeps in its notes, by noisy gradient steps."""
+
+    inverse_temperature: Array | None
+    step_size: Array
+    steps: int = eqx.field(static=True)
+
+    def __init__(self, inverse_temperature: ArrayLike | None, step_size: ArrayLike, steps: int):
+        if inverse_temperature is not None:
+            inverse_temperature = checks.positive("inverse_temperature", inverse_temperature)
+        self.inverse_temperature = inverse_temperature
+        self.step_size = checks.number(
+            "step_size", step_size, lambda x: (x > 0) & (x < 1), "between 0 and 1, to be stable"
+        )
+        self.steps = checks.count("steps", steps)
+
+    @property
+    def needs_matrix(self) -> bool:
+        return True
+
+    def initial_notes(self, weights: Array) -> Array:
+        return weights
+
+    def weights(self, regression: Regression, step: Step) -> tuple[Array, Array]:
+        import optax
+
+        gram, moment, matrix = regression.gram, regression.moment, regression.matrix
+        assert matrix is not None
+        # Scaled by its absolute row sums, Λ has no eigenvalue above 1 (Gershgorin).
+        rate = self.step_size / gram.times(jnp.abs(matrix), jnp.ones_like(moment))
+        temperature = 2 * (RELATIVE_SIGMA * step.reward_scale) ** 2
+        if self.inverse_temperature is not None:
+            temperature = 1 / self.inverse_temperature
+        descent = optax.sgd(rate)
+
+        def one_step(weights: Array, key: Array) -> tuple[Array, None]:
+            gradient = 2 * (gram.times(matrix, weights) - moment)
+            updates, _ = descent.update(gradient, descent.init(weights))
+            noise = jnp.sqrt(2 * rate * temperature) * normal(key, weights.shape, weights.dtype)
+            return optax.apply_updates(weights, updates + noise), None
+
+        weights, _ = lax.scan(one_step, step.notes, jax.random.split(step.key, self.steps))
+        return weights[None], weights
+
+
+def epsilon_greedy(
+    epsilon: ArrayLike = 0.1, ridge: ArrayLike | None = None, **options: Any
+) -> LSVI:
+    """LSVI with no bonus, which takes a uniformly random action with probability `epsilon`.
+
+    `ridge` and the options are those of `jlsvi.lsvi`.
+    """
+    return LSVI(Dithering(epsilon), ridge, **options)
+
+
+def rlsvi(sigma: ArrayLike | None = None, ridge: ArrayLike | None = None, **options: Any) -> LSVI:
+    """Randomised LSVI (Osband, Van Roy and Wen, 2016): one Gaussian draw of each step's weights.
+
+    Each plan draws w from N(ridge fit, σ²Λ⁻¹), and backs up the drawn Q. As in the paper there is
+    no clip, unless the options ask for one.
+
+    Args:
+        sigma: σ. The default is 0.1 times the span of the rewards.
+        ridge: λ in Λ. The paper's prior precision is λ/σ².
+        **options: Those of `jlsvi.lsvi`.
+    """
+    return LSVI(Gaussian(sigma, 1), ridge, **{"clip": "none", **options})
+
+
+def lsvi_phe(
+    sigma: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
+    *,
+    draws: int = 4,
+    **options: Any,
+) -> LSVI:
+    """LSVI with perturbed history (Ishfaq et al., 2021): the clipped best of several draws.
+
+    Perturbing every target and the regulariser gives weights from N(ridge fit, σ²Λ⁻¹), so they
+    are drawn directly and no history is kept. `draws` is their number M, and the other arguments
+    are those of `rlsvi`.
+    """
+    return LSVI(Gaussian(sigma, draws), ridge, **options)
+
+
+def lmc_lsvi(
+    inverse_temperature: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
+    *,
+    step_size: ArrayLike = 0.5,
+    steps: int = 20,
+    **options: Any,
+) -> LSVI:
+    """Langevin Monte Carlo LSVI (Ishfaq et al., 2024).
+
+    From the last plan's weights, with z standard normal, each plan repeats
+
+        w ← w − 2η·(Λw − Σφy) + √(2η/β_T)·z
+
+    The paper's η is one fixed number. That diverges as data grow, and one small enough for the
+    commonest feature leaves the rare ones frozen. Here η is diagonal: `step_size` over each
+    absolute row sum of Λ, which is always stable. The weights tend to a Gaussian around the ridge
+    fit, with covariance Λ⁻¹(I − Λη)⁻¹/(2β_T).
+
+    Args:
+        inverse_temperature: β_T. The default is 1/(2σ²), with the default σ of `rlsvi`.
+        ridge: λ.
+        step_size: Between 0 and 1.
+        steps: The number J of updates in each plan.
+        **options: Those of `jlsvi.lsvi`.
+    """
+    return LSVI(Langevin(inverse_temperature, step_size, steps), ridge, **options)
