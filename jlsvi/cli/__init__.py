@@ -1,0 +1,36 @@
+"""The `jlsvi` command."""
+
+import warnings
+from collections.abc import Sequence
+
+import jax
+import typer
+
+from jlsvi.cli import report
+from jlsvi.cli.commands import app
+
+__all__ = ["main"]
+
+BAD_INPUT, FAILURE = 2, 1
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Runs a command, by default the one in `sys.argv`, and returns its exit status."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.simplefilter("default", RuntimeWarning)
+        warnings.showwarning = lambda message, *_: report.note(f"warning: {message}")  # type: ignore[assignment]
+        try:
+            return app(args, prog_name="jlsvi", standalone_mode=False) or 0
+        except typer.TyperException as error:
+            report.error(error.format_message())
+            return BAD_INPUT
+        except (ValueError, ModuleNotFoundError) as error:
+            report.error(str(error))
+            return BAD_INPUT
+        except OSError as error:
+            report.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+            return FAILURE
+        except (MemoryError, jax.errors.JaxRuntimeError) as error:
+            report.error(str(error) or "out of memory")
+            return FAILURE

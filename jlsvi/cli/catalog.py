@@ -1,0 +1,130 @@
+"""The agents and environments that can be named, with the arguments that each takes."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from inspect import Parameter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from jlsvi import agents, checks, envs
+from jlsvi.cli import values
+
+BUNDLED = {
+    "river-swim": "river_swim",
+    "deep-sea": "deep_sea",
+    "combination-lock": "combination_lock",
+    "linear": "random_linear",
+    "continuous": "point_mass",
+    "continuous-linear": "continuous_linear",
+    "wide-tree": "wide_tree",
+    "hard-mixture": "hard_mixture",
+}
+ADAPTERS = {
+    "gymnasium:ID": "A toy-text environment, such as gymnasium:FrozenLake-v1.",
+    "gymnax:ID": "Any with discrete actions, such as gymnax:CartPole-v1.",
+    "FILE.npz": "The arguments of jlsvi.envs.finite, under their own names.",
+}
+DEEP_SEA_SIZE = 10
+# These take Python objects, which text cannot give.
+_OBJECTS = ("exploration", "features", "id_or_env", "key", "params", "path", "render_mode")
+
+
+class Recipe(NamedTuple):
+    """How to make an agent or an environment."""
+
+    name: str
+    make: Callable[..., Any]
+    parameters: dict[str, Parameter]
+    about: str = ""
+
+
+def agent(name: Any) -> Recipe:
+    """The agent of this name."""
+    name = values.spelled("agent", name, agents.NAMED)
+    make = agents.NAMED[name]
+    parameters = _parameters(make)
+    if inspect.getfullargspec(make).varkw:
+        parameters |= {k: v for k, v in lsvi_options().items() if k not in parameters}
+    return Recipe(name, make, parameters, _first_line(make))
+
+
+def lsvi_options() -> dict[str, Parameter]:
+    """The arguments that all LSVI agents take."""
+    return _parameters(agents.LSVI.__init__)
+
+
+def env(name: Any, folder: Path = Path()) -> Recipe:
+    """The environment of this name. The path of an .npz file starts at `folder`."""
+    name = str(name).strip()
+    if name.lower().endswith(".npz"):
+        path = folder / Path(name).expanduser()
+        return Recipe(path.stem, functools.partial(envs.from_npz, path), _parameters(envs.from_npz))
+    library, colon, identifier = name.partition(":")
+    if colon:
+        adapters = {"gymnasium": _gymnasium, "gymnax": _gymnax}
+        return adapters[values.spelled("library", library, adapters)](identifier)
+    if values.is_spelled(name, ["random-linear"]):
+        name = "linear"
+    return _bundled(values.spelled("environment", name, [*BUNDLED, *ADAPTERS]))
+
+
+def _bundled(name: str) -> Recipe:
+    factory = getattr(envs, BUNDLED[name])
+    about = _first_line(factory)
+    if name == "deep-sea":
+        factory = functools.partial(factory, size=DEEP_SEA_SIZE)
+    if "key" not in inspect.signature(factory).parameters:
+        return Recipe(name, factory, _parameters(factory), about)
+
+    def make(env_seed: int | None = None, fresh_env: bool = False, **arguments: Any) -> Any:
+        if not fresh_env:
+            seed = checks.index("env_seed", env_seed or 0, 2**31)
+            return factory(key=jax.random.key(seed), **arguments)
+        if env_seed is not None:
+            raise ValueError("fresh_env draws from each run's own seed; leave env_seed out")
+        return lambda key: factory(key=key, **arguments)
+
+    return Recipe(name, make, _parameters(factory) | _parameters(make), about)
+
+
+def _gymnasium(identifier: str) -> Recipe:
+    gymnasium = checks.extra("gymnasium")
+    tabular = {
+        name: spec
+        for name, spec in gymnasium.registry.items()
+        if "toy_text" in str(spec.entry_point) and "blackjack" not in str(spec.entry_point)
+    }
+    spec = tabular[values.spelled("gymnasium environment with a table", identifier, tabular)]
+    own = _parameters(gymnasium.envs.registration.load_env_creator(spec.entry_point))
+    return _adapter(envs.from_gymnasium, spec.id, spec.max_episode_steps, own)
+
+
+def _gymnax(identifier: str) -> Recipe:
+    gymnax = checks.extra("gymnax")
+    name = values.spelled("gymnax environment", identifier, gymnax.registered_envs)
+    time_limit = getattr(gymnax.make(name)[1], "max_steps_in_episode", None)
+    recipe = _adapter(envs.from_gymnax, name, time_limit, {})
+    return recipe._replace(name=f"gymnax:{name}")
+
+
+def _adapter(
+    adapt: Callable[..., Any], name: str, time_limit: int | None, own: dict[str, Parameter]
+) -> Recipe:
+    """An environment from another library. Its horizon is its time limit, unless one is given."""
+    make = functools.partial(adapt, name, **({"horizon": int(time_limit)} if time_limit else {}))
+    return Recipe(name, make, _parameters(make) | own)
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, Parameter]:
+    return {
+        name: parameter
+        for name, parameter in inspect.signature(function).parameters.items()
+        if name not in ("self", *_OBJECTS) and parameter.kind is not Parameter.VAR_KEYWORD
+    }
+
+
+def _first_line(function: Callable[..., Any]) -> str:
+    return (inspect.getdoc(function) or "").partition("\n")[0].replace("`", "")

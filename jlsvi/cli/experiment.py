@@ -1,0 +1,214 @@
+"""From the settings of an experiment, in a file or on the command line, to a call of `sweep`."""
+
+import contextlib
+import itertools
+import math
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jlsvi import checks
+from jlsvi.cli import catalog, values
+from jlsvi.results import shown
+
+MAX_FILE_BYTES = 100_000
+MAX_LABEL_LENGTH = 100
+MAX_SETTINGS = 10_000  # agents × environments × grid points
+DEFAULTS = {"agent": "lsvi-ucb", "episodes": 1000, "seeds": 32, "log_every": 1, "regret": True}
+_KEYS = ("agent", "env", "grid", "episodes", "seeds", "log_every", "regret")
+_PLURALS = {"agents": "agent", "envs": "env"}
+
+
+class Experiment(NamedTuple):
+    """The arguments of `jlsvi.sweep`, and remarks on the choices made for the user."""
+
+    agents: dict[str, Any]
+    envs: dict[str, Any]
+    options: dict[str, Any]
+    notes: list[str]
+
+
+class Entry(NamedTuple):
+    """An agent or environment as it was asked for, with the values to try for each argument."""
+
+    recipe: catalog.Recipe
+    label: str | None
+    arguments: dict[str, list]
+
+    def takes(self, name: str) -> bool:
+        """Whether it has this argument, and no value of its own for it."""
+        return name in self.recipe.parameters and name not in self.arguments
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The settings in an experiment file."""
+    with open(path, "rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    with located(str(path)):
+        if len(data) > MAX_FILE_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes; split it")
+        try:
+            table = tomllib.loads(data.decode("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise ValueError("it is not UTF-8 text, as TOML must be; save it as UTF-8") from None
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise ValueError(f"it is not valid TOML: {error}") from None
+        settings = values.respelled("key", table, [*_KEYS, *_PLURALS])
+        for plural in _PLURALS.keys() & settings.keys():
+            earlier = values.listed(settings.get(_PLURALS[plural], []))
+            settings[_PLURALS[plural]] = earlier + values.listed(settings.pop(plural))
+        return settings
+
+
+def build(
+    settings: Mapping[str, Any], arguments: Mapping[str, Any] | None = None, folder: Path = Path()
+) -> Experiment:
+    """Checks the settings, and makes the agents and environments.
+
+    Args:
+        settings: As in an experiment file.
+        arguments: Further keys of its grid, which replace its own.
+        folder: Where relative paths start.
+    """
+    settings = DEFAULTS | dict(settings)
+    options = _sweep_options(settings)
+    agents = _entries("agent", settings["agent"], catalog.agent)
+    envs = _entries("env", settings.get("env", []), lambda name: catalog.env(name, folder))
+    known = dict.fromkeys(name for entry in agents + envs for name in entry.recipe.parameters)
+    common = values.respelled("grid key", settings.get("grid", {}), known)
+    common |= values.respelled("argument", arguments or {}, known)
+    grid = _share({name: common[name] for name in known if name in common}, agents, envs)
+    count = _count(agents) * _count(envs) * math.prod(map(len, grid.values()))
+    if count > MAX_SETTINGS:
+        raise ValueError(
+            f"agents × environments × grid points come to {count:,}, over the limit of "
+            f"{MAX_SETTINGS:,}; split the experiment"
+        )
+    notes, defaults = [], {}
+    if "shared" not in grid and any(entry.takes("shared") for entry in agents):
+        is_gymnax = [entry.recipe.name.startswith("gymnax:") for entry in envs]
+        if all(is_gymnax):
+            defaults = {"shared": True}
+            notes.append("shared is on for gymnax: all steps pool their data (--no-shared: off).")
+        elif any(is_gymnax):
+            raise ValueError(
+                "shared is on by default for gymnax environments and off for the others, and this "
+                "experiment has both; set it (--shared or --no-shared), or run them apart"
+            )
+    return Experiment(
+        _made("agent", agents, defaults, grid),
+        _made("env", envs, {}, {}),
+        options | {"grid": grid or None},
+        notes,
+    )
+
+
+@contextlib.contextmanager
+def located(where: str) -> Iterator[None]:
+    """Says where bad input was found."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+
+
+def _sweep_options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    def count(name: str) -> int:
+        return checks.count(name, values.whole(name, settings[name]))
+
+    seeds = settings["seeds"]
+    is_list = isinstance(seeds, list)
+    return {
+        "episodes": count("episodes"),
+        "seeds": [values.whole("each seed", seed) for seed in seeds] if is_list else count("seeds"),
+        "log_every": count("log_every"),
+        "regret": values.truth("regret", settings["regret"]),
+    }
+
+
+def _entries(kind: str, given: Any, find: Callable[[Any], catalog.Recipe]) -> list[Entry]:
+    entries = []
+    for item in values.listed(given):
+        table = item if isinstance(item, dict) else {"name": item}
+        names = [value for key, value in table.items() if values.is_spelled(key, ["name"])]
+        if not names or not isinstance(names[0], str):
+            raise ValueError(f'each {kind} needs one name, as in [[{kind}]] name = "..."')
+        recipe = find(names[0])
+        with located(recipe.name):
+            table = values.respelled("key", table, ["name", "label", *recipe.parameters])
+            arguments = {
+                name: values.alternatives(parameter, table[name])
+                for name, parameter in recipe.parameters.items()
+                if name in table
+            }
+            entries.append(Entry(recipe, _checked_label(table.get("label")), arguments))
+    if not entries:
+        raise ValueError(f'no {kind} is given; add {kind} = "NAME", with a name from jlsvi list')
+    return entries
+
+
+def _checked_label(label: Any) -> str | None:
+    if label is None:
+        return None
+    label = shown(label)
+    if not label.strip() or len(label) > MAX_LABEL_LENGTH or label.splitlines() != [label]:
+        raise ValueError(f"label must be one line of 1 to {MAX_LABEL_LENGTH} characters")
+    return label
+
+
+def _share(common: Mapping[str, Any], agents: list[Entry], envs: list[Entry]) -> dict[str, list]:
+    """Gives each argument to the entries that take it, and returns those that are grid axes.
+
+    An axis has several values and applies to every agent. Any other list multiplies the entries
+    that take it, so that no run is repeated for an argument that it ignores.
+    """
+    grid = {}
+    for name, given in common.items():
+        takers = [entry for entry in agents + envs if entry.takes(name)]
+        if not takers:
+            raise ValueError(f"{name} has no effect, since every entry sets its own; remove one")
+        if name in agents[0].recipe.parameters and not any(entry.takes(name) for entry in envs):
+            tried = values.alternatives(agents[0].recipe.parameters[name], given)
+            if len(takers) == len(agents) and len(tried) > 1 and None not in tried:
+                grid[name] = tried
+                continue
+        for entry in takers:
+            entry.arguments[name] = values.alternatives(entry.recipe.parameters[name], given)
+    return grid
+
+
+def _count(entries: list[Entry]) -> int:
+    return sum(math.prod(map(len, entry.arguments.values())) for entry in entries)
+
+
+def _made(
+    kind: str, entries: list[Entry], defaults: Mapping[str, Any], grid: Mapping[str, list]
+) -> dict[str, Any]:
+    """One agent or environment for each combination of an entry's values, by label."""
+    made = {}
+    for entry in entries:
+        recipe = entry.recipe
+        for name, parameter in recipe.parameters.items():
+            if parameter.default is parameter.empty and entry.takes(name) and name not in grid:
+                raise ValueError(f"{recipe.name} has no default {name}; give one (--{name})")
+        names = [name for name in recipe.parameters if name in entry.arguments]
+        for combination in itertools.product(*(entry.arguments[name] for name in names)):
+            arguments = dict(zip(names, combination, strict=True))
+            label = _label(entry, arguments)
+            if label in made:
+                raise ValueError(f"two {kind}s are called {label!r}; remove one, or add a label")
+            arguments |= {name: value for name, value in defaults.items() if entry.takes(name)}
+            with located(label):
+                made[label] = recipe.make(**arguments)
+    return made
+
+
+def _label(entry: Entry, arguments: Mapping[str, Any]) -> str:
+    """The user's label with the arguments that vary, or else the name with all that were given."""
+    words = [
+        f"{name}={'default' if value is None else shown(value)}"
+        for name, value in arguments.items()
+        if entry.label is None or len(entry.arguments[name]) > 1
+    ]
+    return " ".join([entry.label or entry.recipe.name, *words])

@@ -1,0 +1,112 @@
+"""What the command line prints: results on standard output, and all else on standard error."""
+
+import sys
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from jlsvi import agents
+from jlsvi.cli import catalog, process
+
+# When piped, each row stays on one line, for grep.
+_PIPED_WIDTH = 1000
+_MAX_ERROR_LENGTH = 1000
+
+
+def note(message: str) -> None:
+    """A remark."""
+    if process.is_first():
+        print(_one_line(message), file=sys.stderr)
+
+
+def error(message: str) -> None:
+    """Why the command ends. Every process says so, since the cause may be its own."""
+    line = _one_line(message)
+    if len(line) > _MAX_ERROR_LENGTH:
+        line = f"{line[: _MAX_ERROR_LENGTH // 2]} ... {line[-_MAX_ERROR_LENGTH // 2 :]}"
+    print(f"jlsvi: error: {line}", file=sys.stderr)
+
+
+def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """Prints a table. Its first `left` columns hold words, which wrap, and the others figures."""
+    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for i, name in enumerate(columns):
+        grid.add_column(Text(name), justify="left" if i < left else "right", overflow="fold")
+        grid.columns[-1].no_wrap = i >= left
+    for row in rows:
+        grid.add_row(*(Text(_one_line(cell)) for cell in row))
+    console.print(Text(_one_line(title), style="bold"))
+    console.print(grid)
+    console.print()
+
+
+def summary(ds: Any, frame: Any, confidence: float) -> None:
+    """Prints the summary `frame` of the sweep `ds`, an environment at a time."""
+    from jlsvi.results import METRICS, describe, rounded, settings
+
+    def figures(row: Mapping[str, Any], mean: str, prefix: str) -> list[str]:
+        low, high = row[f"{prefix}low"], row[f"{prefix}high"]
+        ends = f"{rounded(low)} to {rounded(high)}" if np.isfinite(low) else "-"
+        label = describe({dim: row[dim] for dim in dims}) or "all runs"
+        return [label, rounded(row[mean]), ends]
+
+    dims = [dim for dim in settings(ds) if dim != "env"]
+    interval = f"{100 * confidence:g}% interval"
+    seeds = f"{ds.sizes['seed']:,} seed{'s' * (ds.sizes['seed'] > 1)}"
+    for env, part in frame.groupby("env", sort=False) if "env" in frame else [("", frame)]:
+        rows, start = part.to_dict("records"), f"{env}: " if env else ""
+        table(
+            f"{start}{METRICS[rows[0]['metric']]}, {int(ds.episode[-1]):,} episodes, {seeds}",
+            ["agent", "mean", interval, "IQM", "failed"],
+            [[*figures(x, "mean", ""), rounded(x["iqm"]), f"{x['failed']:,}"] for x in rows],
+        )
+        if "baseline" in frame:
+            others = [row for row in rows if row["agent"] != row["baseline"]]
+            table(
+                f"{start}difference from {rows[0]['baseline']}, seed by seed",
+                ["agent", "mean", interval],
+                [figures(row, "difference", "difference_") for row in others],
+            )
+
+
+def names() -> None:
+    """Prints every environment and agent, with its arguments and their defaults."""
+    print("Environments")
+    for recipe in map(catalog.env, catalog.BUNDLED):
+        _item(recipe.name, recipe.about, recipe.parameters.values())
+    for name, about in catalog.ADAPTERS.items():
+        _item(name, about, [])
+    print("\nAgents")
+    options = catalog.lsvi_options()
+    for recipe in map(catalog.agent, agents.NAMED):
+        is_lsvi = options.keys() <= recipe.parameters.keys()
+        own = [x for name, x in recipe.parameters.items() if not (is_lsvi and name in options)]
+        _item(recipe.name, recipe.about, own)
+    _item("all LSVI agents", "", options.values())
+
+
+def _item(name: str, about: str, parameters: Iterable[Parameter]) -> None:
+    flags = " ".join(map(_flag, parameters))
+    lines = [x for text in (about, flags) for x in textwrap.wrap(text, 58, break_on_hyphens=False)]
+    for i, line in enumerate(lines or [""]):
+        print(f"  {'' if i else name:<19} {line}")
+
+
+def _flag(parameter: Parameter) -> str:
+    flag, default = f"--{parameter.name.replace('_', '-')}", parameter.default
+    if default is None or default is False or default is parameter.empty:
+        return flag
+    return f"{flag}={str(getattr(default, '__name__', default)).lower()}"
+
+
+def _one_line(text: str) -> str:
+    """Text without line breaks, or control codes that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -1,0 +1,91 @@
+"""Figures of one score for each run."""
+
+import math
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+
+from jlsvi import estimates, results
+from jlsvi.plot.parts import add_title, axes_or_new, curves, is_crowded, literal
+
+
+def heatmap(
+    ds: xr.Dataset,
+    ax: Axes | None = None,
+    *,
+    x: str = "beta",
+    y: str = "ridge",
+    metric: str | None = None,
+) -> Axes:
+    """The mean score over two keys of the grid, with the best in bold. Brighter is better.
+
+    `metric` is as for `jlsvi.summary`. Other dimensions must be selected first, with `ds.sel`.
+    """
+    ds = results.checked(ds)
+    dims = results.settings(ds)
+    if x == y or not {x, y} <= set(dims):
+        raise ValueError(f"x={x!r} and y={y!r} must be two dimensions of the sweep, from {dims}")
+    others = [dim for dim in dims if dim not in (x, y)]
+    if many := [dim for dim in others if ds.sizes[dim] > 1]:
+        raise ValueError(f"a heat map shows one {many[0]}; choose it with ds.sel({many[0]}=...)")
+    ds, ax = ds.squeeze(others), axes_or_new(ax)
+    metric = metric or results.default_metric(ds)
+    means = estimates.mean(results.scores(ds, metric).transpose(y, x, "seed").values)
+    failed = (ds.status != 0).sum("seed").transpose(y, x).values
+    known = means[np.isfinite(means)]
+    is_regret = metric == "regret"
+    spans_decades = is_regret and known.size and 0 < 10 * known.min() < known.max()
+    norm = LogNorm() if spans_decades else Normalize()
+    image = ax.imshow(
+        means, "viridis_r" if is_regret else "viridis", norm, aspect="auto", origin="lower"
+    )
+    ax.figure.colorbar(image, ax=ax, label=results.METRICS[metric])
+    if max(means.shape) <= 12:
+        best = known.size and (known.min() if is_regret else known.max())
+        for (row, column), mean in np.ndenumerate(means):
+            note = f"\n{failed[row, column]} failed" if failed[row, column] else ""
+            is_dark = np.isfinite(mean) and sum(image.cmap(norm(mean))[:3]) < 1.35
+            ax.text(
+                column,
+                row,
+                results.rounded(mean, 3) + note,
+                color="white" if is_dark else "black",
+                fontsize="small" if means.shape[1] <= 8 else "xx-small",
+                fontweight="bold" if mean == best else "normal",
+                ha="center",
+                va="center",
+            )
+    for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
+        ticks = range(0, ds.sizes[dim], math.ceil(ds.sizes[dim] / 12))
+        values = ds[dim].values.tolist()
+        axis.set_ticks(ticks, [literal(results.shown(values[i], 3)) for i in ticks])
+        axis.set_label_text(literal(dim))
+    add_title(ax, ds)
+    return ax
+
+
+def compare(
+    ds: xr.Dataset, ax: Axes | None = None, *, metric: str | None = None, confidence: float = 0.95
+) -> Axes:
+    """Agents side by side: a bar for the mean score of each curve of `regret`, with its interval.
+
+    `metric` is as for `jlsvi.summary`.
+    """
+    ds, ax = results.checked(ds), axes_or_new(ax)
+    metric = metric or results.default_metric(ds)
+    labels, parts, _ = zip(*curves(ds, metric), strict=True)
+    values = np.stack([results.scores(part, metric).values for part in parts])
+    mean, low, high = estimates.bootstrap(values, confidence)
+    rows = range(len(parts))
+    ax.barh(rows, np.nan_to_num(mean), 0.6, color=[f"C{row}" for row in rows])
+    ax.hlines(rows, low, high, color="black")
+    for row, value, end in zip(rows, mean, np.fmax(np.fmax(mean, high), 0), strict=True):
+        ax.text(end, row, f" {results.rounded(value, 3)}", va="center", fontsize="small")
+    ax.set_yticks(rows, [literal(label, 24) for label in labels], fontsize="small")
+    ax.use_sticky_edges = not np.any(mean < 0)
+    ax.margins(x=0.18)
+    ax.set(xlabel=results.METRICS[metric], ylim=(len(rows) - 0.5, -0.5))
+    add_title(ax, ds, is_crowded(ds))
+    return ax
