@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlsvi.agents import LSVI, State
-from jlsvi.agents.optimistic import Bonus
+from jlsvi.agents.bonuses import Bonus
 from jlsvi.envs import FiniteMDP
 from jlsvi.theory.linearity import Misspecification
 from jlsvi.theory.statements import Assumption, Sides
@@ -22,12 +22,11 @@ def _unmet(holds: dict[Assumption, Any]) -> Array:
     return functools.reduce(operator.or_, (bit.unless(held) for bit, held in holds.items()))
 
 
-def unmet_at_start(
-    agent: LSVI, model: FiniteMDP, state: State, fit: Misspecification, ridge: Array
-) -> Array:
+def unmet_at_start(agent: LSVI, model: FiniteMDP, state: State, fit: Misspecification) -> Array:
     """The bits that are known before the first episode."""
     (low, high), dim = model.spec.reward_range, state.rewards[0].size
-    plans_as_printed = type(agent.exploration) is Bonus and agent.switch is None
+    rule, ridge = agent.exploration, state.gram.ridge
+    as_printed = type(rule) is Bonus and rule.beta is not None and agent.switch is None
     return _unmet(
         {
             Assumption.LINEAR: fit.is_linear,
@@ -36,7 +35,7 @@ def unmet_at_start(
             Assumption.REWARDS: (low >= 0) & _at_most(high, 1) & (model.spec.reward_noise == 0),
             Assumption.RIDGE_FLOOR: _at_most(1, ridge),
             Assumption.RIDGE_CEILING: _at_most(ridge, 1),
-            Assumption.ALGORITHM: plans_as_printed & (agent.discount == 1),
+            Assumption.ALGORITHM: as_printed & (agent.discount == 1),
             Assumption.SEPARATE: not agent.shared,
             Assumption.FRESH: state.gram.log_det == 0,
         }

@@ -77,7 +77,7 @@ class Diagnostics(eqx.Module):
                 "the proof's diagnostics need the agent to value every state; "
                 "pass regret=True, and make any state of your own with no capacity"
             )
-        truth = proof.Truth.of(model, state)
+        truth = proof.Truth.of(model)
         fit = measure_fit(model, truth.span)
         zero, blank = jnp.zeros((), agent.dtype), jnp.zeros(len(STATEMENTS), agent.dtype)
         return Tally(
@@ -87,7 +87,7 @@ class Diagnostics(eqx.Module):
             sides=Sides(blank - jnp.inf, blank),
             failures=blank.astype(np.int32),
             smallest_beta=zero,
-            unmet=assumptions.unmet_at_start(agent, model, state, fit, truth.ridge),
+            unmet=assumptions.unmet_at_start(agent, model, state, fit),
         )
 
     def measure(

@@ -28,18 +28,17 @@ class Truth(NamedTuple):
     span: Span | Everything
     optimal: tables.Values
     spread: Array  # [H], half the range of V*(x'), which is the σ of its noise
-    ridge: Array
 
     @classmethod
-    def of(cls, model: FiniteMDP, state: State) -> "Truth":
-        """From the model, and the agent's state before any data."""
+    def of(cls, model: FiniteMDP) -> "Truth":
+        """By dynamic programming."""
         optimal = tables.optimal(model)
         later = optimal.v[1:]
         goes_on = jnp.min(tables.expected(model, jnp.ones_like(later)), axis=(1, 2))
         can_end = goes_on < 1 - 1e3 * jnp.finfo(later.dtype).eps
         low, high = jnp.min(later, axis=1), jnp.max(later, axis=1)
         reach = jnp.where(can_end, jnp.maximum(high, 0) - jnp.minimum(low, 0), high - low)
-        return cls(span_of(model), optimal, reach / 2, jnp.max(jnp.abs(state.gram.root)) ** -2)
+        return cls(span_of(model), optimal, reach / 2)
 
 
 class Moment(NamedTuple):
@@ -128,7 +127,7 @@ def of_plan(now: Moment, visits: Array) -> dict[str, Any]:
         "optimism": Sides(now.truth.optimal.q, plan.values.q).tightest(scale),
         "trace": (jnp.sum(jax.vmap(weighted_sum)(visits, now.widths**2), axis=1), d),
         "policy_weights": (jax.vmap(length)(policy_weights), 2 * H * d**0.5),
-        "weights": (longest, 2 * H * jnp.sqrt(d * k / now.truth.ridge)),
+        "weights": (longest, 2 * H * jnp.sqrt(d * k / state.gram.ridge)),
     }
 
 
@@ -143,7 +142,7 @@ def of_path(now: Moment, path: Path, before: Totals) -> tuple[Totals, dict[str, 
     terms = (regret, gap[0], surprise, bonus, path.taken(plan.width))
     total = Totals(*(old + jnp.sum(new) for old, new in zip(before, terms, strict=True)))
     return total, {
-        "recursion": (gap, next_gap + surprise + 2 * bonus),
+        "recursion": (jnp.where(path.steps.live, gap, -jnp.inf), next_gap + surprise + 2 * bonus),
         "regret": (total.regret, total.gap),
         "decomposition": (total.gap, total.martingale + 2 * total.bonus),
         "increments": (jnp.abs(surprise), 2 * H),

@@ -107,7 +107,8 @@ class Report:
     def notes(self) -> list[str]:
         """What the table leaves out, a line each."""
         constants = ", ".join(f"{name} {value:.2g}" for name, value in self.constants.items())
-        broken = np.count_nonzero(self.dataset["status"])
+        status = self.dataset["status"].values
+        left_out = f"Left out: {np.count_nonzero(status)} of {status.size} runs"
         return [
             f"Sides are the worst seed's, after {self.dataset['episode'].values[-1]} episodes. "
             "A seed fails if any episode does.",
@@ -117,7 +118,7 @@ class Report:
             f"{self._last('clipped').mean():.0%} of the last Q is at its ceiling.",
             *(f"Not as the proof assumes: {bit.explain()}." for bit in self.unmet),
             *([] if self.unmet else ["Every assumption of the proof holds."]),
-            *([f"{broken} runs are left out: {self._status().explain()}."] if broken else []),
+            *([f"{left_out}, as {self._status().explain()}."] if status.any() else []),
             *self.remarks,
         ]
 

@@ -47,7 +47,7 @@ _BREACHES = {
     Assumption.RIDGE_FLOOR: "the ridge λ is below 1",
     Assumption.RIDGE_CEILING: "the ridge λ is above 1",
     Assumption.BETA: "the bonus is below the theorem's at c = 1",
-    Assumption.ALGORITHM: "the agent is not Algorithm 1, undiscounted and planning every episode",
+    Assumption.ALGORITHM: "the agent is not Algorithm 1 (a fixed β, no discount, no switch)",
     Assumption.SEPARATE: "the steps share one regression",
     Assumption.FRESH: "the agent had data before the run",
 }
