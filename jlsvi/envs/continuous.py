@@ -90,6 +90,7 @@ class Interpolated(FeatureMap):
     def encode(self, h: Array, obs: Array, num_actions: int) -> Array:
         return dot(self.at_knots, self.shares(obs))
 
+    @float64_scope()
     def norm(self, example: Array) -> Array:
         return jnp.sqrt(jnp.max(jnp.sum(self.at_knots**2, axis=0)))
 

@@ -83,4 +83,4 @@ class Basis(FeatureMap):
         return self(obs)
 
     def norm(self, example: Array) -> Array:
-        return jnp.ones((), example.dtype)
+        return floats(1, example.dtype)
