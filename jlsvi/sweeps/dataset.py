@@ -3,7 +3,7 @@
 import io
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -34,15 +34,18 @@ class Table:
         self.done = np.zeros(design.runs, bool)
         self.columns: Rows = {"status": np.zeros(design.runs, np.int32)}
 
-    def include(self, name: str) -> None:
-        """Makes room for a variable, which is NaN for the runs that do not report it."""
-        if name not in self.columns:
-            self.columns[name] = np.full((self.design.runs, self.design.windows), np.nan)
+    def include(self, names: Iterable[str]) -> None:
+        """Makes room for variables, which are NaN for the runs that do not report them."""
+        for name in names:
+            if name in ("seed", "episode", "status", *self.design.axes) or "/" in name:
+                raise ValueError(f"a diagnostic cannot be called {name!r}; rename it")
+            if name not in self.columns:
+                self.columns[name] = np.full((self.design.runs, self.design.windows), np.nan)
 
     def add(self, runs: np.ndarray, rows: Rows) -> None:
         """Enters finished runs."""
+        self.include(rows.keys() - self.columns.keys())
         for name, values in rows.items():
-            self.include(name)
             self.columns[name][runs] = values
         self.done[runs] = True
 
@@ -59,7 +62,7 @@ class Table:
             rows = {name: hosts.gather(self.columns[name][mine]) for name in sorted(self.columns)}
             self.add(theirs[theirs >= 0], {name: x[theirs >= 0] for name, x in rows.items()})
 
-    def dataset(self, attributes: Mapping[str, Any]) -> xr.Dataset:
+    def dataset(self, **attributes: Any) -> xr.Dataset:
         """The labelled results. It takes over the table's memory."""
         design = self.design
         ends = np.minimum(np.arange(1, design.windows + 1) * design.log_every, design.episodes)
@@ -80,7 +83,7 @@ class Table:
             by_cell = values.reshape(len(stand_ins), -1)
             by_cell[copies] = by_cell[stand_ins[copies]]
             variables[name] = (dims, values.reshape([len(axes[dim]) for dim in dims]))
-        return xr.Dataset(variables, axes, dict(attributes))
+        return xr.Dataset(variables, axes, attributes)
 
 
 def warn_of_failures(dataset: xr.Dataset) -> None:

@@ -7,7 +7,7 @@ dataset's dimensions. Run `cell * len(seeds) + i` is that cell with the i-th see
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +20,7 @@ from jlsvi.sweeps.kernel import Blueprint
 from jlsvi.sweeps.layout import Layout, size_of, split
 
 MAX_SETTINGS = 100_000
-MAX_RUNS = 100_000_000
+MAX_RUNS = 10_000_000
 MAX_EPISODES = 2**31 - 1
 
 # Drawn environments are kept up to this size. Beyond it they are drawn again when needed.
@@ -33,7 +33,7 @@ class Source:
     def __init__(self, name: str, env: Any):
         self.name, self.given = name, env
         self.is_drawn = callable(env) and not hasattr(env, "spec")
-        self._x64 = jax.config.jax_enable_x64
+        self._x64 = jax.enable_x64.value
         self.example = self._draw(0) if self.is_drawn else env
         if not hasattr(self.example, "spec"):
             raise ValueError(
@@ -79,7 +79,6 @@ class Design:
         self,
         agent: Any,
         env: Any,
-        *,
         episodes: Any,
         seeds: Any,
         grid: Any,
@@ -98,16 +97,15 @@ class Design:
         self.shape = tuple(len(axis.values) for axis in self.axes.values())
         cells = math.prod(self.shape)
         _at_most("agents × grid points", cells // self.shape[1], MAX_SETTINGS)
-        is_list = isinstance(seeds, Iterable) and getattr(seeds, "ndim", 1)
+        is_list = isinstance(seeds, Sized) and getattr(seeds, "shape", None) != ()
         count = len(seeds) if is_list else checks.count("seeds", seeds)
         _at_most("agents × environments × grid points × seeds", cells * count, MAX_RUNS)
         self.seeds = grids.seed_list(seeds) if is_list else np.arange(count)
         self.runs = cells * count
-        self.sources = [Source(*entry) for entry in _entries("env", self.envs)]
+        self.sources = [Source(*entry) for entry in entries("env", self.envs)]
         self.env_of = np.unravel_index(np.arange(cells), self.shape)[1]
         self.setting_of = np.zeros(cells, np.int64)  # a cell's row in its family's `agent_leaves`
         self.diagnostics_layout, self.diagnostics_arrays = split("diagnostics", diagnostics)
-        self.families = self._families()
 
     def runs_of(self, family: Family) -> np.ndarray:
         """A family's runs, with one row for each distinct environment."""
@@ -139,12 +137,14 @@ class Design:
     def _seed_order(self) -> np.ndarray:
         return np.argsort(self.seeds)
 
-    def _families(self) -> list[Family]:
+    @functools.cached_property
+    def families(self) -> list[Family]:
+        """Builds, and so checks, the agent of every grid point."""
         kinds_of_env: dict[tuple[Layout, bool], list[int]] = defaultdict(list)
         for i, source in enumerate(self.sources):
             kinds_of_env[source.layout, source.is_drawn].append(i)
         kinds_of_agent: dict[Layout, list[tuple[Any, list[np.ndarray]]]] = defaultdict(list)
-        for i, (name, agent) in enumerate(_entries("agent", self.agents)):
+        for i, (name, agent) in enumerate(entries("agent", self.agents)):
             for first, *_ in kinds_of_env.values():
                 Runner(agent, self.sources[first].example, regret=self.regret)  # checks them
             for point, setting in grids.settings(agent, self.grid):
@@ -159,14 +159,12 @@ class Design:
                 cells = np.add.outer(np.array(envs) * math.prod(self.shape[2:]), first_cells)
                 self.setting_of[cells] = np.arange(len(members))
                 layouts = (agent_layout, env_layout, self.diagnostics_layout)
-                blueprint = Blueprint(
-                    *layouts, self.regret, self.episodes, jax.config.jax_enable_x64
-                )
+                blueprint = Blueprint(*layouts, self.regret, self.episodes, jax.enable_x64.value)
                 families.append(Family(blueprint, cells, leaves, is_drawn))
         return families
 
 
-def _entries(name: str, axis: grids.Axis) -> list[tuple[str, Any]]:
+def entries(name: str, axis: grids.Axis) -> list[tuple[str, Any]]:
     """Each value, and what a message calls it."""
     if axis.labels is None:
         return [(name, axis.values[0])]

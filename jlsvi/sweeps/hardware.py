@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -31,27 +31,56 @@ class Hardware(NamedTuple):
 
     mesh: Mesh
     hosts: int
-    threads: int  # batches that run side by side
+    cores: int
     host_bytes: int
     device_bytes: int
+
+    @classmethod
+    def detect(cls) -> Self:
+        """The devices of this process, or only the default one if the caller has chosen it."""
+        chosen = jax.default_device.value
+        devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+        host_bytes = _host_bytes()
+        if devices[0].platform == "cpu":
+            device_bytes = host_bytes // len(devices)
+        else:
+            device_bytes = devices[0].memory_stats()["bytes_limit"]
+        offers = hosts.gather(np.array([len(devices), _cores(), host_bytes, device_bytes]))
+        count, *least = offers.min(axis=0).tolist()
+        return cls(Mesh(devices[:count], ("runs",)), len(offers), *least)
 
     @property
     def is_cpu(self) -> bool:
         """Whether the devices are the host's own cores."""
         return self.mesh.devices.flat[0].platform == "cpu"
 
+    @property
+    def threads(self) -> int:
+        """How many batches can run side by side."""
+        return max(self.cores // self.mesh.size, 1) if self.is_cpu else 1
 
-def detect() -> Hardware:
-    """The devices of this process, or only the default one if the caller has chosen it."""
-    chosen = jax.config.jax_default_device
-    devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
-    host_bytes = _host_bytes()
-    if devices[0].platform == "cpu":
-        threads, device_bytes = max(_cores() // len(devices), 1), host_bytes // len(devices)
-    else:
-        threads, device_bytes = 1, devices[0].memory_stats()["bytes_limit"]
-    count, *least = hosts.gather(np.array([len(devices), threads, host_bytes, device_bytes])).min(0)
-    return Hardware(Mesh(devices[:count], ("runs",)), jax.process_count(), *map(int, least))
+    def threads_for(self, batch_bytes: int) -> int:
+        """The same, for batches that take this much of each device, and again to be saved."""
+        return min(max(self.device_bytes // (2 * batch_bytes), 1), self.threads)
+
+    def require_room(self, needed: int, width: int) -> None:
+        """Refuses a batch of `width` runs that cannot fit."""
+        if needed > self.device_bytes:
+            what = "one run" if width == 1 else f"a batch of {width:,} runs"
+            cure = "use fewer states, features or episodes" if width == 1 else "lower batch_size"
+            raise ValueError(
+                f"{what} needs {_gigabytes(needed)}, but the device has "
+                f"{_gigabytes(self.device_bytes)}; {cure}"
+            )
+
+    def require_room_for_results(self, design: Design) -> None:
+        """Refuses results that could not be held and written."""
+        needed = design.runs * design.windows * 2 * 8
+        if COPIES * needed > self.host_bytes:
+            raise ValueError(
+                f"the results need {_gigabytes(needed)}, more than a third of this machine's "
+                f"{_gigabytes(self.host_bytes)}; raise log_every"
+            )
 
 
 def kernel_for(
@@ -82,9 +111,7 @@ def kernel_for(
     width = min(widest(run_bytes), -(-runs_in_each // devices))
     if batch_size is None:
         width = _balanced(width, -(-runs_in_each // devices), envs, lanes)
-    needed = env_bytes + 2 * run_bytes * width
-    if needed > hardware.device_bytes:
-        raise too_large(needed, width, hardware)
+    hardware.require_room(env_bytes + run_bytes * width, width)
 
     # Scalars are always a run's own, so that a grid of one β and a grid of many share a program.
     own = [i for i, leaf in enumerate(family.agent_leaves) if leaf.ndim == 1 or len(leaf) > 1]
@@ -93,19 +120,7 @@ def kernel_for(
     return Kernel(blueprint, tuple(own), width, hardware.mesh)
 
 
-def too_large(needed: int, width: int, hardware: Hardware) -> ValueError:
-    """The refusal of a batch that cannot fit."""
-    what, cure = (
-        ("one run", "use fewer states, features or episodes, or shared=True")
-        if width == 1
-        else (f"a batch of {width} runs", "lower batch_size")
-    )
-    has = gigabytes(hardware.device_bytes)
-    return ValueError(f"{what} needs {gigabytes(needed)}, but the device has {has}; {cure}")
-
-
-def gigabytes(size: int) -> str:
-    """A size, for a message."""
+def _gigabytes(size: int) -> str:
     return f"{size / 1e9:,.2f} GB"
 
 

@@ -46,9 +46,10 @@ def together() -> Iterator[None]:
             raise RuntimeError(f"process {process} of this sweep failed: {message}")
 
 
-def require_same(content: bytes, complaint: str) -> None:
-    """Refuses to go on unless every process has the same `content`."""
-    if len(set(_exchange(hashlib.sha256(content).hexdigest()))) > 1:
+def require_same(plain: object, arrays: tuple[np.ndarray, ...], complaint: str) -> None:
+    """Refuses to go on unless every process has the same values."""
+    digest = hashlib.sha256(repr(plain).encode() + b"".join(array.tobytes() for array in arrays))
+    if len(set(_exchange(digest.hexdigest()))) > 1:
         raise ValueError(complaint)
 
 

@@ -130,10 +130,10 @@ def _start(kernel: Kernel, types: Any, shared: Leaves, own: Leaves, seeds: Array
     paused = _over_batch(kernel, one_run, shared, own, seeds)
     if types is None:
         return paused
-    leaves, structure = jax.tree.flatten(paused)
     with float64_scope():
-        pairs = zip(leaves, types, strict=True)
-        return structure.unflatten(x if x.dtype == t else x.astype(t) for x, t in pairs)
+        pairs = zip(jax.tree.leaves(paused), types, strict=True)
+        leaves = [leaf if leaf.dtype == kind else leaf.astype(kind) for leaf, kind in pairs]
+    return jax.tree.unflatten(jax.tree.structure(paused), leaves)
 
 
 def _advance(

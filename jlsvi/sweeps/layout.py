@@ -34,12 +34,13 @@ class Layout(NamedTuple):
 
 def split(name: str, tree: Any) -> tuple[Layout, list[np.ndarray]]:
     """A pytree's layout, and its leaves on the host, in the types that `jit` would give them."""
+    leaves: list[Any]
     leaves, structure = jax.tree.flatten(tree)
     shapes, kinds, arrays = [], [], []
     for leaf in leaves:
         if isinstance(leaf, jax.core.Tracer):
             raise ValueError("sweep cannot be called under jit or vmap; use jlsvi.run there")
-        if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float):
+        if not isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool | int | float):
             raise ValueError(
                 f"{name} must be a pytree of arrays and numbers, but holds a "
                 f"{type(leaf).__name__}; use an equinox.Module, and mark other fields static"
