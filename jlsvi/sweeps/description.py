@@ -60,7 +60,13 @@ def configuration_of(design: Design) -> Configuration:
 
 def differences(saved: Configuration, asked: Configuration) -> str:
     """In words, or empty if there are none."""
-    names = [name for name in asked | saved if saved.get(name) != asked.get(name)]
+    differing = {name: None for name in asked | saved if saved.get(name) != asked.get(name)}
+    # Where the whole is of another kind, its parts are not worth listing.
+    names = [
+        name
+        for name in differing
+        if not any(name[: cut.start()] in differing for cut in re.finditer(r"[.\[]", name))
+    ]
     names.sort(key=lambda name: "sha256" in f"{saved.get(name)}{asked.get(name)}")
 
     def shown(value: Any) -> str:

@@ -5,7 +5,9 @@ dataset's dimensions. Run `cell * len(seeds) + i` is that cell with the i-th see
 """
 
 import functools
+import inspect
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Sized
 from typing import Any, NamedTuple
@@ -19,7 +21,6 @@ from jlsvi.sweeps import grid as grids
 from jlsvi.sweeps.kernel import Blueprint
 from jlsvi.sweeps.layout import Layout, size_of, split
 
-MAX_SETTINGS = 100_000
 MAX_RUNS = 10_000_000
 MAX_EPISODES = 2**31 - 1
 
@@ -34,6 +35,10 @@ class Source:
         self.name, self.given = name, env
         self.is_drawn = callable(env) and not hasattr(env, "spec")
         self._x64 = jax.enable_x64.value
+        if self.is_drawn and not _takes_a_key(env):
+            raise ValueError(
+                f"{name} is a function, but not of one key; call it, or write lambda key: ..."
+            )
         self.example = self._draw(0) if self.is_drawn else env
         if not hasattr(self.example, "spec"):
             raise ValueError(
@@ -43,10 +48,14 @@ class Source:
         self.layout, self._arrays = split(name, self.example)
         room = DRAWN_BYTES // (size_of(self._arrays) + 4096)
         self._drawn_arrays = functools.lru_cache(max(room, 1))(self._drawn)
+        self._lock = threading.Lock()
 
     def arrays(self, seed: int) -> list[np.ndarray]:
         """The leaves of a seed's environment."""
-        return self._drawn_arrays(seed) if self.is_drawn and seed else self._arrays
+        if not (self.is_drawn and seed):
+            return self._arrays
+        with self._lock:  # a user's function need not be safe on several threads
+            return self._drawn_arrays(seed)
 
     def _draw(self, seed: int) -> Any:
         with jax.enable_x64(self._x64):
@@ -87,7 +96,7 @@ class Design:
         diagnostics: Any,
     ):
         self.episodes = checks.count("episodes", episodes)
-        _at_most("episodes", self.episodes, MAX_EPISODES)
+        grids.at_most("episodes", self.episodes, MAX_EPISODES)
         self.log_every = min(checks.count("log_every", log_every), self.episodes)
         self.windows = -(-self.episodes // self.log_every)
         self.regret, self.diagnostics = bool(regret), diagnostics
@@ -96,10 +105,10 @@ class Design:
         self.axes = {"agent": self.agents, "env": self.envs, **self.grid}
         self.shape = tuple(len(axis.values) for axis in self.axes.values())
         cells = math.prod(self.shape)
-        _at_most("agents × grid points", cells // self.shape[1], MAX_SETTINGS)
+        grids.at_most("agents × grid points", cells // self.shape[1], grids.MAX_SETTINGS)
         is_list = isinstance(seeds, Sized) and getattr(seeds, "shape", None) != ()
         count = len(seeds) if is_list else checks.count("seeds", seeds)
-        _at_most("agents × environments × grid points × seeds", cells * count, MAX_RUNS)
+        grids.at_most("agents × environments × grid points × seeds", cells * count, MAX_RUNS)
         self.seeds = grids.seed_list(seeds) if is_list else np.arange(count)
         self.runs = cells * count
         self.sources = [Source(*entry) for entry in entries("env", self.envs)]
@@ -171,11 +180,16 @@ def entries(name: str, axis: grids.Axis) -> list[tuple[str, Any]]:
     return [(f"{name}[{a!r}]", b) for a, b in zip(axis.labels.tolist(), axis.values, strict=True)]
 
 
+def _takes_a_key(function: Any) -> bool:
+    """Whether one argument will do, and would not land on one that has a number as its default."""
+    signature = inspect.signature(function)
+    try:
+        (name,) = signature.bind(None).arguments
+    except TypeError:
+        return False
+    return not isinstance(signature.parameters[name].default, int | float)
+
+
 def _stacked(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
     is_common = all(np.array_equal(array, arrays[0]) for array in arrays[1:])
     return arrays[0][None] if is_common else np.stack(arrays)
-
-
-def _at_most(name: str, value: int, limit: int) -> None:
-    if value > limit:
-        raise ValueError(f"{name} is {value:,}, but a sweep takes at most {limit:,}; ask for fewer")

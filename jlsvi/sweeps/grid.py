@@ -11,6 +11,7 @@ import numpy as np
 
 from jlsvi import checks
 
+MAX_SETTINGS = 100_000
 MAX_SEED = 2**31 - 1
 RESERVED = ("agent", "env", "seed", "episode", "cumulative_regret", "returns", "status")
 
@@ -23,6 +24,12 @@ class Axis(NamedTuple):
 
     values: list[Any]
     labels: np.ndarray | None  # None for a lone agent or environment, which gets no dimension
+
+
+def at_most(name: str, value: int, limit: int) -> None:
+    """Refuses a size past one of the stated limits."""
+    if value > limit:
+        raise ValueError(f"{name} must be at most {limit:,} in a sweep; ask for fewer")
 
 
 def named_axis(name: str, given: Any) -> Axis:
@@ -47,6 +54,7 @@ def grid_axes(grid: Any, agents: list[Any]) -> dict[str, Axis]:
             axes[name] = named_axis(f"grid[{name!r}]", given)
             continue
         values = [_plain(value) for value in _listed(given)]
+        at_most(f"the length of grid[{name!r}]", len(values), MAX_SETTINGS)
         labels = _labels(f"grid[{name!r}]", values)
         if any(type(value) is int for value in values):
             agent, path = next(
@@ -132,9 +140,12 @@ def _is_float(value: Any) -> bool:
 
 
 def _listed(given: Any) -> list[Any]:
+    """The values, or just enough of them to show that they are too many."""
     if isinstance(given, np.ndarray | jax.Array):
-        return np.atleast_1d(given).tolist()
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        return np.atleast_1d(given)[: MAX_SETTINGS + 1].tolist()
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(itertools.islice(given, MAX_SETTINGS + 1))
+    return [given]
 
 
 def _plain(value: Any) -> Any:
