@@ -1,0 +1,196 @@
+"""The `jlsvi` command, called in this process."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from synthetic import fail, synthetic
+
+import jlsvi
+from jlsvi.cli import catalog, main, process
+from jlsvi.cli.process import use_cache
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs a command in an empty folder, and gives its exit status, output and remarks."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(process, "use_cache", mock.Mock())  # it would outlive the test
+    monkeypatch.setattr(jax.distributed, "initialize", mock.Mock())
+    return lambda line: (main(shlex.split(line)), *capsys.readouterr())
+
+
+@pytest.fixture
+def sweep(monkeypatch):
+    """Stands in for `jlsvi.sweep`."""
+    stand_in = mock.Mock(return_value=synthetic(agent=["a"], env=["x"]))
+    monkeypatch.setattr(jlsvi, "sweep", stand_in)
+    return stand_in
+
+
+def test_a_sweep_is_saved_printed_and_drawn_again(command):
+    line = "sweep river-swim --horizon 8 --seeds 3 --episodes 20 --beta 0.1,1 --out results/river"
+    status, table, remarks = command(line)
+    assert (status, remarks.count("\n")) == (0, 1)
+    env = jlsvi.envs.river_swim(horizon=8)
+    expected = jlsvi.sweep(jlsvi.lsvi_ucb(), env, episodes=20, seeds=3, grid={"beta": [0.1, 1]})
+    xr.testing.assert_equal(jlsvi.load("results/river").squeeze(drop=True), expected)
+    means = expected.cumulative_regret[..., -1].mean("seed").values
+    np.testing.assert_allclose(pd.read_csv("results/river/summary.csv")["mean"], means)
+    assert f"lsvi-ucb, beta=1    {means[1]:#.4g}" in table
+    assert "river-swim horizon=8: cumulative regret, 20 episodes, 3 seeds" in table
+    assert Path("results/river/regret.png").read_bytes().startswith(b"\x89PNG")
+    assert command("plot results/river --out paper --format PDF")[:2] == (0, table)
+    assert Path("paper/regret.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_options_reach_the_agents_the_environments_and_the_sweep(command, sweep):
+    status, _, remarks = command(
+        "sweep --size 3,4 deep-sea river-swim --agent lsvi-ucb,action_bonus --num-states=3 "
+        "--ridge 1,2 --beta 0.5 --shared --seeds 4,9 --episodes 1e2 --log-every 10 --no-regret"
+    )
+    assert status == 0
+    assert "Nothing was saved" in remarks
+    assert not os.listdir()
+    (agents, envs), options = sweep.call_args
+    assert list(agents) == ["lsvi-ucb beta=0.5 shared=True", "action-bonus beta=0.5 shared=True"]
+    assert all(agent.shared and agent.exploration.beta == 0.5 for agent in agents.values())
+    assert [env.spec.num_states for env in envs.values()] == [3, 4, 3]
+    wanted = {"seeds": [4, 9], "episodes": 100, "log_every": 10, "regret": False, "out": None}
+    assert (wanted | {"grid": {"ridge": [1.0, 2.0]}}).items() <= options.items()
+
+
+def test_options_replace_those_of_an_experiment_file(command, sweep):
+    Path("e.toml").write_text('env = "river-swim"\nseeds = 9\nepisodes = 7\ngrid.beta = [1, 2]')
+    assert command("sweep e.toml --seeds 2 --beta 3,4")[0] == 0
+    options = sweep.call_args.kwargs
+    assert (options["seeds"], options["episodes"], options["grid"]) == (2, 7, {"beta": [3, 4]})
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("swep river-swim", "Did you mean 'sweep'"),
+        ("sweep", "Missing argument"),
+        ("sweep --beta 1", "name an environment"),
+        ("sweep rivr-swim", "did you mean 'river-swim'"),
+        ("sweep gym:Taxi-v4", "unknown library 'gym'"),
+        ("sweep gymnasium:CartPole-v1", "choose from FrozenLake-v1"),
+        ("sweep river-swim --agent ucb", "unknown agent 'ucb'"),
+        ("sweep river-swim --bta 1", "did you mean 'beta'"),
+        ("sweep river-swim --sedes 1", "did you mean 'seeds'"),
+        ("sweep river-swim --beta", "give it a value"),
+        ("sweep river-swim --beta 1 --beta 2", "given twice"),
+        ("sweep river-swim --beta -1", "beta is -1, but must be zero or more"),
+        ("sweep river-swim --ridge 1,0", "ridge is 0, but must be positive"),
+        ("sweep river-swim --horizon 2.5", "horizon must be a whole number"),
+        ("sweep river-swim --seeds 0", "seeds must be an integer of at least 1"),
+        ("sweep river-swim --seeds 1,000", "without commas"),
+        ("sweep river-swim --seeds 1e12", "at most"),
+        ("sweep river-swim --batch-size x", "--batch-size"),
+        ("sweep river-swim --fresh-env", "unknown argument 'fresh_env'"),
+        ("sweep river-swim --processes 2", "give all of"),
+        ("sweep river-swim a.toml", "one experiment file"),
+        ("sweep missing.toml", "missing.toml: No such file"),
+        ("sweep missing.npz", "missing.npz: No such file"),
+        ("sweep pickled.npz", "pickled"),
+        ("plot nowhere", "nowhere holds no sweep"),
+        ("plot . --format gif", "choose from png, pdf, svg"),
+    ],
+)
+def test_bad_input_gets_one_line_before_any_run_is_compiled(command, compilations, line, message):
+    np.savez("pickled.npz", transitions=np.array([{}]))
+    jlsvi.envs.river_swim(), jlsvi.lsvi_ucb(1.0, 1.0), compilations.clear()
+    status, output, remarks = command(line)
+    assert status in (1, 2)
+    assert remarks.startswith("jlsvi: error: ")
+    assert message in remarks
+    assert (output, remarks.count("\n"), compilations) == ("", 1, [])
+
+
+def test_a_missing_extra_is_named(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnax", None)
+    status, _, remarks = command("sweep gymnax:CartPole-v1")
+    assert status == 2
+    assert "pip install '.[gymnax]'" in remarks
+
+
+def test_failed_runs_are_reported(command, sweep):
+    fail(sweep.return_value, seed=[1, 2, 3])
+    status, table, _ = command("sweep river-swim")
+    assert (status, table.split()[-1]) == (0, "3")
+    fail(sweep.return_value, agent="a")
+    status, _, remarks = command("sweep river-swim")
+    assert status == 1
+    assert "every run failed" in remarks
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_the_table_keeps_labels_as_text_and_figures_whole(command, sweep, monkeypatch, is_terminal):
+    long = "a label that goes on " * 4 + "and on"
+    sweep.return_value = synthetic(agent=["[bold]a[/b] :smile:", "\x1b[2J", long], env=["[red]"])
+    sweep.return_value["cumulative_regret"] *= 1e5
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("TERM", "dumb")
+    table = command("sweep river-swim")[1]
+    assert "[red]: difference from [bold]a[/b] :smile:" in table
+    assert "\x1b" not in table
+    row = jlsvi.summary(sweep.return_value).iloc[2]
+    assert f"{row['mean']:,.0f}  {row.low:,.0f} to {row.high:,.0f}  {row.iqm:,.0f}" in table
+    assert max(map(len, table.splitlines())) <= 80 if is_terminal else long in table
+
+
+def test_list_names_everything_within_80_columns(command):
+    status, output, _ = command("list")
+    assert status == 0
+    assert {*catalog.BUNDLED, *jlsvi.agents.NAMED, "--num-states=6"} <= set(output.split())
+    assert max(map(len, output.splitlines())) <= 80
+
+
+def test_several_hosts_join_and_only_the_first_reports(command, sweep, monkeypatch):
+    assert command("sweep river-swim --distributed")[1]
+    jax.distributed.initialize.assert_called_once_with()
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(jax, "process_index", lambda: 1)
+    line = "sweep river-swim --out r --coordinator 127.0.0.1:1 --processes 2 --process-id 1"
+    assert command(line) == (0, "", "")
+    assert jax.distributed.initialize.call_args.args == ("127.0.0.1:1", 2, 1)
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize(("enabled", "folder"), [(True, None), (True, "chosen"), (False, None)])
+def test_the_cache_respects_the_users_choice(monkeypatch, tmp_path, enabled, folder):
+    config = {"jax_enable_compilation_cache": True, "jax_compilation_cache_dir": folder}
+    stand_in = mock.Mock(config=mock.Mock(values=config, update=config.__setitem__))
+    monkeypatch.setattr(process, "jax", stand_in)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    use_cache(enabled)
+    is_ours = enabled and folder is None
+    assert config["jax_enable_compilation_cache"] == enabled
+    assert config["jax_compilation_cache_dir"] == (str(tmp_path / "jlsvi") if is_ours else folder)
+    assert (tmp_path / "jlsvi").exists() == is_ours
+
+
+@pytest.mark.slow
+def test_a_real_process_fills_the_cache_and_exits_with_the_status(tmp_path):
+    variables = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
+    done = subprocess.run(
+        [sys.executable, "-m", "jlsvi", "sweep", "river-swim", "--ridge", "1,-1"],
+        env=variables | {"XDG_CACHE_HOME": str(tmp_path)},
+        cwd=Path(jlsvi.__file__).parents[1],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2
+    assert "ridge is -1" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert os.listdir(tmp_path / "jlsvi")
