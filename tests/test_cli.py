@@ -50,19 +50,53 @@ def test_a_sweep_is_saved_printed_and_drawn_again(command):
     assert Path("results/river/regret.png").read_bytes().startswith(b"\x89PNG")
     assert command("plot results/river --out paper --format PDF")[:2] == (0, table)
     assert Path("paper/regret.pdf").read_bytes().startswith(b"%PDF")
+    assert "holds river" in command("plot results/river/result.nc --out results")[2]
+
+
+@pytest.mark.slow
+def test_check_prints_and_draws_the_proof(command):
+    status, table, _ = command("check river-swim --horizon 3 --seeds 2 --episodes 5 --out proof")
+    assert status == 0
+    assert {*jlsvi.theory.STATEMENTS, "0/2"} <= set(table.split())
+    assert "Every assumption of the proof holds." in table
+    assert Path("proof/check.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_check_takes_the_theorems_agent_unless_told_otherwise(command, monkeypatch):
+    check = mock.Mock(return_value=mock.Mock(columns=["claim"], rows=[["[x]"]], notes=[]))
+    monkeypatch.setattr(jlsvi.theory, "check", check)
+    for line in ("--horizon 4", "--beta 0.5", "--agent lsvi-ucb", "--c 2 --p 0.2 --episodes 9"):
+        assert "[x]" in command(f"check river-swim {line}")[1]
+    default, small, named, doubled = (call.args[1] for call in check.call_args_list)
+    assert default is None
+    assert float(small.exploration.beta) == 0.5
+    assert jax.tree.structure(named) == jax.tree.structure(jlsvi.lsvi_ucb())
+    theorem = jlsvi.theory.agent(jlsvi.envs.river_swim(), 9, p=0.2)
+    assert float(doubled.exploration.beta) == pytest.approx(2 * float(theorem.exploration.beta))
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"),
+    [(KeyboardInterrupt("why"), 130), (OSError(28, "why"), 1), (RuntimeError("why\nmore"), 1)],
+)
+def test_a_sweep_that_stops_says_why_in_one_line(command, sweep, fault, status):
+    sweep.side_effect = fault
+    code, _, remarks = command("sweep river-swim")
+    assert (code, remarks.count("\n")) == (status, 1)
+    assert "why" in remarks
 
 
 def test_options_reach_the_agents_the_environments_and_the_sweep(command, sweep):
     status, _, remarks = command(
         "sweep --size 3,4 deep-sea river-swim --agent lsvi-ucb,action_bonus --num-states=3 "
-        "--ridge 1,2 --beta 0.5 --shared --seeds 4,9 --episodes 1e2 --log-every 10 --no-regret"
+        "--ridge 1,2 --beta 0.5 --shared --seeds 4,9 --episodes 1e2 --log_every 10 --no-regret"
     )
     assert status == 0
     assert "Nothing was saved" in remarks
     assert not os.listdir()
     (agents, envs), options = sweep.call_args
     assert list(agents) == ["lsvi-ucb beta=0.5 shared=True", "action-bonus beta=0.5 shared=True"]
-    assert all(agent.shared and agent.exploration.beta == 0.5 for agent in agents.values())
+    assert all(agent.shared and float(agent.exploration.beta) == 0.5 for agent in agents.values())
     assert [env.spec.num_states for env in envs.values()] == [3, 4, 3]
     wanted = {"seeds": [4, 9], "episodes": 100, "log_every": 10, "regret": False, "out": None}
     assert (wanted | {"grid": {"ridge": [1.0, 2.0]}}).items() <= options.items()
@@ -85,8 +119,8 @@ def test_options_replace_those_of_an_experiment_file(command, sweep):
         ("sweep gym:Taxi-v4", "unknown library 'gym'"),
         ("sweep gymnasium:CartPole-v1", "choose from FrozenLake-v1"),
         ("sweep river-swim --agent ucb", "unknown agent 'ucb'"),
-        ("sweep river-swim --bta 1", "did you mean 'beta'"),
-        ("sweep river-swim --sedes 1", "did you mean 'seeds'"),
+        ("sweep river-swim --bta 1", "did you mean '--beta'"),
+        ("sweep river-swim --sedes 1", "did you mean '--seeds'"),
         ("sweep river-swim --beta", "give it a value"),
         ("sweep river-swim --beta 1 --beta 2", "given twice"),
         ("sweep river-swim --beta -1", "beta is -1, but must be zero or more"),
@@ -96,12 +130,15 @@ def test_options_replace_those_of_an_experiment_file(command, sweep):
         ("sweep river-swim --seeds 1,000", "without commas"),
         ("sweep river-swim --seeds 1e12", "at most"),
         ("sweep river-swim --batch-size x", "--batch-size"),
-        ("sweep river-swim --fresh-env", "unknown argument 'fresh_env'"),
+        ("sweep river-swim --fresh-env", "unknown option '--fresh-env'"),
         ("sweep river-swim --processes 2", "give all of"),
         ("sweep river-swim a.toml", "one experiment file"),
         ("sweep missing.toml", "missing.toml: No such file"),
         ("sweep missing.npz", "missing.npz: No such file"),
         ("sweep pickled.npz", "pickled"),
+        ("check river-swim --beta 1,2", "one value of each argument"),
+        ("check river-swim --beta 1 --c 2", "--c sets the theorem's agent"),
+        ("check river-swim --out .", "holds pickled.npz"),
         ("plot nowhere", "nowhere holds no sweep"),
         ("plot . --format gif", "choose from png, pdf, svg"),
     ],

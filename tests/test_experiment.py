@@ -1,5 +1,6 @@
 """Experiment files: what they build, the ways people save them, and their limits."""
 
+import importlib.metadata
 import inspect
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import pytest
 
 import jlsvi
 from jlsvi.cli import catalog, experiment
+from jlsvi.sweeps.grid import arguments_of
 
 FILE = """\
 episodes = 1000
@@ -140,7 +142,9 @@ def test_gymnasium_takes_its_own_options_and_time_limit(build):
 
 
 def test_gymnax_turns_shared_on_unless_told_otherwise(build):
-    pytest.importorskip("gymnax", minversion="1.1")
+    pytest.importorskip("gymnax")
+    if importlib.metadata.version("gymnax").startswith("0."):
+        pytest.skip("needs gymnax 1.1")
     text = 'env = { name = "gymnax:cartpole-v1", horizon = 5, reward_range = [0, 1] }'
     default, apart = build(text), build(text, shared=False)
     assert default.agents["lsvi-ucb"].shared
@@ -151,10 +155,11 @@ def test_gymnax_turns_shared_on_unless_told_otherwise(build):
         build('env = ["gymnax:CartPole-v1", "river-swim"]')
 
 
-def test_every_agent_can_be_named_and_its_numbers_swept():
-    for name in jlsvi.agents.NAMED:
-        built = experiment.build({"env": "river-swim", "agent": name.upper().replace("-", "_")})
-        assert same(built.agents, {name: jlsvi.agents.NAMED[name]()})
+@pytest.mark.parametrize("name", jlsvi.agents.NAMED)
+def test_every_agent_can_be_named_and_each_of_its_arguments_swept(name):
+    built = experiment.build({"env": "river-swim", "agent": name.upper().replace("-", "_")})
+    assert same(built.agents, {name: jlsvi.agents.NAMED[name]()})
+    assert catalog.agent(name).parameters.keys() <= arguments_of(built.agents[name]).keys()
 
 
 @pytest.mark.parametrize("name", catalog.BUNDLED)

@@ -40,7 +40,7 @@ def test_regret_ends_at_the_mean_and_interval_of_the_table(ax):
 def test_returns_are_averaged_over_windows_that_cover_every_episode(ax, episodes):
     ds = synthetic(episodes=episodes)
     x, y = plot.returns(ds, ax).lines[0].get_data()
-    assert len(x) == min(len(episodes), 100)
+    assert len(x) == min(len(episodes), 50)
     regret = ds.cumulative_regret.sel(episode=x).mean("seed")
     np.testing.assert_allclose(np.cumsum((1 - y) * np.diff(x, prepend=0)), regret)
 

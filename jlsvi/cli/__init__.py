@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 
-import jax
 import typer
 
 from jlsvi.cli import report
@@ -29,8 +28,9 @@ def main(args: Sequence[str] | None = None) -> int:
             report.error(str(error))
             return BAD_INPUT
         except OSError as error:
-            report.error(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+            where = f"{error.filename}: " if error.filename else ""
+            report.error(f"{where}{error.strerror or error}")
             return FAILURE
-        except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        except (MemoryError, RuntimeError) as error:  # as a device or another host raises them
             report.error(str(error) or "out of memory")
             return FAILURE

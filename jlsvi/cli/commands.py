@@ -1,20 +1,27 @@
 """The commands and their options. Heavy libraries are imported only by the command that runs."""
 
+import contextlib
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import typer
 from typer import Argument, Option
 
 import jlsvi
-from jlsvi.cli import experiment, process, report, values
+from jlsvi.cli import experiment, process, report, values, words
 
 app = typer.Typer(
     help="Exact, fast LSVI-UCB and its relatives for linear MDPs.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "token_normalize_func": lambda name: name.lower().replace("_", "-"),
+    },
 )
 # The arguments of agents and environments are read from their signatures, so none is listed here.
 _ANY_ARGUMENT = {"ignore_unknown_options": True}
@@ -27,6 +34,8 @@ Shared = Annotated[
     bool | None,
     Option("--shared/--no-shared", help="Pool the data of all steps.  [default: on for gymnax]"),
 ]
+FreshEnv = Annotated[bool, Option("--fresh-env", help="Draw a new environment for each seed.")]
+Progress = Annotated[bool | None, Option(help="Show a bar.  [default: on a terminal]")]
 Cache = Annotated[bool, Option(help="Keep compiled programs between commands.")]
 Metric = Annotated[
     str | None,
@@ -50,7 +59,8 @@ def _start(context: typer.Context) -> None:
 
 @app.command(context_settings=_ANY_ARGUMENT)
 def sweep(
-    words: Annotated[list[str], Argument(metavar="ENV|FILE.toml")],
+    context: typer.Context,
+    given: Annotated[list[str], Argument(metavar="ENV|FILE.toml")],
     agent: Agents = None,
     seeds: Annotated[str | None, _count("N", "A count, or a list: 3,5,8.  [default: 32]")] = None,
     episodes: Annotated[str | None, _count("K", "Episodes in each run.  [default: 1000]")] = None,
@@ -60,11 +70,9 @@ def sweep(
     log_every: Annotated[str | None, _count("N", "Keep one point for N episodes.")] = None,
     regret: Annotated[bool | None, Option(help="Compute exact regret.  [default: on]")] = None,
     shared: Shared = None,
-    fresh_env: Annotated[
-        bool, Option("--fresh-env", help="Draw a new environment for each seed.")
-    ] = False,
+    fresh_env: FreshEnv = False,
     batch_size: Annotated[int | None, _count("N", "Runs in a batch.  [default: automatic]")] = None,
-    progress: Annotated[bool | None, Option(help="Show a bar.  [default: on a terminal]")] = None,
+    progress: Progress = None,
     cache: Cache = True,
     distributed: Annotated[
         bool, Option("--distributed", help="Join the other tasks of a SLURM, MPI or TPU job.")
@@ -86,20 +94,19 @@ def sweep(
     jlsvi sweep river-swim --seeds 256 --episodes 3000 --out results/river-swim
     jlsvi sweep experiment.toml --out results/experiment
     """
-    names, arguments = _split(words, shared=shared, fresh_env=fresh_env or None)
-    settings, folder = _settings(
-        names, agent, seeds=_seeds(seeds), episodes=episodes, log_every=log_every, regret=regret
-    )
+    names, arguments = words.split(given, shared=shared, fresh_env=fresh_env or None)
+    sizes = {"seeds": words.seeds(seeds), "episodes": episodes, "log_every": log_every}
+    settings, folder = words.settings(names, agent, **sizes, regret=regret)
     process.use_cache(cache)
     process.join(distributed, coordinator, processes, process_id)
-    built = experiment.build(settings, arguments, folder)
+    built = experiment.build(settings, arguments, folder, _options_of(context))
     for line in built.notes:
         report.note(line)
-    ds = jlsvi.sweep(
-        built.agents, built.envs, **built.options, out=out, progress=progress, batch_size=batch_size
-    )
+    running = {"out": out, "progress": progress, "batch_size": batch_size}
+    with _saying_why_stopped():
+        ds = jlsvi.sweep(built.agents, built.envs, **built.options, **running)
     if process.is_first():
-        _present(ds, out)
+        _present(ds, out and out.expanduser())
 
 
 @app.command()
@@ -116,13 +123,92 @@ def plot(
 
     format = values.spelled("format", format, jlsvi.plot.FORMATS)
     metric = metric and values.spelled("metric", metric, METRICS)
-    _present(jlsvi.load(folder), out or folder, format, metric, baseline, confidence)
+    ds, folder = jlsvi.load(folder), folder.expanduser()
+    folder = folder.parent if folder.is_file() else folder
+    out = out.expanduser() if out else folder
+    if out.resolve() != folder.resolve():
+        _require_own(out)
+    _present(ds, out, format, metric, baseline, confidence)
+
+
+@app.command(context_settings=_ANY_ARGUMENT)
+def check(
+    context: typer.Context,
+    given: Annotated[list[str], Argument(metavar="ENV")],
+    agent: Annotated[
+        str | None, Option(metavar="NAME", help="An LSVI agent.  [default: the theorem's]")
+    ] = None,
+    seeds: Annotated[str, _count("N", "A count, or a list: 3,5,8.")] = "16",
+    episodes: Annotated[str, _count("K", "Episodes in each run.")] = "200",
+    out: Annotated[Path | None, Option(metavar="DIR", help="Save the figure here.")] = None,
+    c: Annotated[
+        float | None, Option("--c", metavar="C", help="The theorem's constant.  [default: 1]")
+    ] = None,
+    p: Annotated[
+        float | None, Option("--p", metavar="P", help="The chance that its bounds may fail.")
+    ] = None,
+    shared: Shared = None,
+    fresh_env: FreshEnv = False,
+    progress: Progress = None,
+    cache: Cache = True,
+) -> None:
+    """Watch each step of the regret proof hold or break on real runs.
+
+    The agent has the theorem's settings, unless --agent or an agent's argument, such as --beta or
+    --ridge, asks for another. ENV and its arguments are as for `jlsvi sweep`.
+
+    \b
+    jlsvi check linear --out results/check
+    jlsvi check river-swim --beta 0.3
+    """
+    names, arguments = words.split(given, shared=shared, fresh_env=fresh_env or None)
+    sizes = {"seeds": words.seeds(seeds), "episodes": episodes}
+    settings, folder = words.settings(names, [agent] if agent else None, **sizes)
+    if out := out and out.expanduser():
+        _require_own(out)
+    process.use_cache(cache)
+    built = experiment.build(settings, arguments, folder, _options_of(context))
+    if len(built.agents) > 1 or len(built.envs) > 1 or built.options["grid"]:
+        raise ValueError("check takes one environment, one agent and one value of each argument")
+    [(label, learner)], [(where, env)] = built.agents.items(), built.envs.items()
+    options = {name: built.options[name] for name in sizes}
+    chance = {} if p is None else {"p": p}
+    if "agent" not in settings and label == experiment.DEFAULTS["agent"]:
+        label, learner = "the theorem's agent", None
+        if c is not None:
+            example = env if hasattr(env, "spec") else env(jax.random.key(0))
+            label = f"{label} at c={c:g}"
+            learner = jlsvi.theory.agent(example, options["episodes"], c=c, **chance)
+    elif c is not None:
+        raise ValueError("--c sets the theorem's agent; leave out --agent and its arguments")
+    with _saying_why_stopped():
+        proof = jlsvi.theory.check(env, learner, **options, **chance, progress=progress)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        proof.draw().savefig(out / "check.png", dpi=120)
+    report.table(f"{where}: {label}", proof.columns, proof.rows, left=2)
+    print(*proof.notes, sep="\n")
+    report.note(f"Saved in {out}: check.png" if out else "Add --out DIR to draw the figure.")
 
 
 @app.command("list")
 def list_names() -> None:
     """List the environments and agents, with their arguments."""
     report.names()
+
+
+def _options_of(context: typer.Context) -> list[str]:
+    return [name for x in context.command.params for name in x.opts if name.startswith("--")]
+
+
+@contextlib.contextmanager
+def _saying_why_stopped() -> Iterator[None]:
+    """Typer would drop what an interrupted sweep says about its saved work."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        report.note(str(stop) or "stopped")
+        raise
 
 
 def _present(
@@ -149,43 +235,11 @@ def _present(
         raise typer.Exit(1)
 
 
-def _split(words: list[str], **switches: bool | None) -> tuple[list[str], dict[str, Any]]:
-    """The names among `words`, and the values of each `--option`."""
-    names: list[str] = []
-    arguments: dict[str, Any] = {name: on for name, on in switches.items() if on is not None}
-    remaining = iter(words)
-    for word in remaining:
-        if not word.startswith("-"):
-            names += [word] if "." in word else filter(None, word.split(","))
-            continue
-        name, equals, value = word.lstrip("-").partition("=")
-        value = value if equals else next(remaining, "")
-        if not value or value.startswith("--"):
-            raise ValueError(f"--{name} is not a switch; give it a value, or see --help")
-        if name in arguments:
-            raise ValueError(f"--{name} is given twice; list its values with commas, as in 1,2")
-        arguments[name] = value.removesuffix(",").split(",")
-    return names, arguments
-
-
-def _settings(names: list[str], agents: list[str] | None, **given: Any) -> tuple[dict, Path]:
-    """What the command asks for, in the form of an experiment file, and that file's folder."""
-    given = {name: value for name, value in given.items() if value is not None}
-    if agents:
-        given["agent"] = [name for word in agents for name in word.split(",") if name]
-    if not names:
-        raise ValueError("name an environment, such as river-swim; see jlsvi list")
-    if not any(name.lower().endswith(".toml") for name in names):
-        return {"env": names} | given, Path()
-    if len(names) > 1:
-        raise ValueError(f"give one experiment file and no environment, not {', '.join(names)}")
-    return experiment.read(Path(names[0])) | given, Path(names[0]).parent
-
-
-def _seeds(text: str | None) -> str | list[str] | None:
-    if text is None or "," not in text:
-        return text
-    seeds = text.removesuffix(",").split(",")
-    if any(len(seed) > 1 and seed.startswith("0") for seed in seeds):
-        raise ValueError(f"--seeds {text} reads as a list of seeds; write a count without commas")
-    return seeds
+def _require_own(out: Path) -> None:
+    """Refuses a folder in which a table or figure could replace someone else's file."""
+    ours = "summary|check|regret|loglog|returns|agents|heatmap"
+    for entry in out.iterdir() if out.exists() else []:
+        if not re.fullmatch(rf"({ours})(-\d+)?\.\w+|\..*", entry.name):
+            raise ValueError(
+                f"--out is {out}, which holds {entry.name}; give a new or empty folder"
+            )

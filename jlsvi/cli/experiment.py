@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,7 +62,10 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def build(
-    settings: Mapping[str, Any], arguments: Mapping[str, Any] | None = None, folder: Path = Path()
+    settings: Mapping[str, Any],
+    arguments: Mapping[str, Any] | None = None,
+    folder: Path = Path(),
+    other_flags: Collection[str] = (),
 ) -> Experiment:
     """Checks the settings, and makes the agents and environments.
 
@@ -70,6 +73,7 @@ def build(
         settings: As in an experiment file.
         arguments: Further keys of its grid, which replace its own.
         folder: Where relative paths start.
+        other_flags: The command's own options, which a misspelled argument may have meant.
     """
     settings = DEFAULTS | dict(settings)
     options = _sweep_options(settings)
@@ -77,6 +81,9 @@ def build(
     envs = _entries("env", settings.get("env", []), lambda name: catalog.env(name, folder))
     known = dict.fromkeys(name for entry in agents + envs for name in entry.recipe.parameters)
     common = values.respelled("grid key", settings.get("grid", {}), known)
+    for name in arguments or {}:
+        if not values.is_spelled(name, known):
+            checks.choice("option", values.flag(name), [*map(values.flag, known), *other_flags])
     common |= values.respelled("argument", arguments or {}, known)
     grid = _share({name: common[name] for name in known if name in common}, agents, envs)
     count = _count(agents) * _count(envs) * math.prod(map(len, grid.values()))
@@ -191,7 +198,9 @@ def _made(
         recipe = entry.recipe
         for name, parameter in recipe.parameters.items():
             if parameter.default is parameter.empty and entry.takes(name) and name not in grid:
-                raise ValueError(f"{recipe.name} has no default {name}; give one (--{name})")
+                raise ValueError(
+                    f"{recipe.name} has no default {name}; give one ({values.flag(name)})"
+                )
         names = [name for name in recipe.parameters if name in entry.arguments]
         for combination in itertools.product(*(entry.arguments[name] for name in names)):
             arguments = dict(zip(names, combination, strict=True))

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from jlsvi import agents
-from jlsvi.cli import catalog, process
+from jlsvi.cli import catalog, process, values
 
 # When piped, each row stays on one line, for grep.
 _PIPED_WIDTH = 1000
@@ -101,7 +101,7 @@ def _item(name: str, about: str, parameters: Iterable[Parameter]) -> None:
 
 
 def _flag(parameter: Parameter) -> str:
-    flag, default = f"--{parameter.name.replace('_', '-')}", parameter.default
+    flag, default = values.flag(parameter.name), parameter.default
     if default is None or default is False or default is parameter.empty:
         return flag
     return f"{flag}={str(getattr(default, '__name__', default)).lower()}"

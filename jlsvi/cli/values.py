@@ -37,6 +37,11 @@ def respelled(what: str, table: Any, options: Collection[str]) -> dict[str, Any]
     return result
 
 
+def flag(name: str) -> str:
+    """An argument's name as an option."""
+    return f"--{name.replace('_', '-')}"
+
+
 def _bare(name: Any) -> str:
     return "".join(letter for letter in str(name).casefold() if letter not in "-_ ")
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from jlsvi import estimates, results
 from jlsvi.plot.parts import add_title, axes_or_new, curves, is_crowded, literal
 
-_REGRET_POINTS, _RETURN_POINTS = 300, 100
+_REGRET_POINTS, _RETURN_POINTS = 300, 50
 
 
 def regret(ds: xr.Dataset, ax: Axes | None = None, *, confidence: float = 0.95) -> Axes:
@@ -27,7 +27,7 @@ def regret(ds: xr.Dataset, ax: Axes | None = None, *, confidence: float = 0.95) 
 
 
 def returns(ds: xr.Dataset, ax: Axes | None = None, *, confidence: float = 0.95) -> Axes:
-    """The return of an episode, averaged in up to 100 windows. The curves are as for `regret`."""
+    """The return of an episode, averaged in up to 50 windows. The curves are as for `regret`."""
     ds, ax = results.checked(ds), axes_or_new(ax)
     episodes = ds.episode.values
     last = np.unique(np.ceil(np.linspace(0, len(episodes), _RETURN_POINTS + 1)[1:])).astype(int) - 1
