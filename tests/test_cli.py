@@ -130,7 +130,7 @@ def test_options_replace_those_of_an_experiment_file(command, sweep):
         ("sweep river-swim --seeds 1,000", "without commas"),
         ("sweep river-swim --seeds 1e12", "at most"),
         ("sweep river-swim --batch-size x", "--batch-size"),
-        ("sweep river-swim --fresh-env", "unknown option '--fresh-env'"),
+        ("sweep river-swim --fresh-env", "--fresh-env suits nothing"),
         ("sweep river-swim --processes 2", "give all of"),
         ("sweep river-swim a.toml", "one experiment file"),
         ("sweep missing.toml", "missing.toml: No such file"),

@@ -83,6 +83,8 @@ def build(
     common = values.respelled("grid key", settings.get("grid", {}), known)
     for name in arguments or {}:
         if not values.is_spelled(name, known):
+            if values.flag(name) in other_flags:
+                raise ValueError(f"{values.flag(name)} suits nothing in this sweep; leave it out")
             checks.choice("option", values.flag(name), [*map(values.flag, known), *other_flags])
     common |= values.respelled("argument", arguments or {}, known)
     grid = _share({name: common[name] for name in known if name in common}, agents, envs)
