@@ -1,5 +1,6 @@
 """The `jlsvi` command, called in this process."""
 
+import io
 import os
 import shlex
 import subprocess
@@ -191,6 +192,12 @@ def test_list_names_everything_within_80_columns(command):
     assert status == 0
     assert {*catalog.BUNDLED, *jlsvi.agents.NAMED, "--num-states=6"} <= set(output.split())
     assert max(map(len, output.splitlines())) <= 80
+
+
+def test_output_survives_an_ascii_locale(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert command("list")[0] == 0
+    assert b"lsvi-ucb" in sys.stdout.buffer.getvalue()
 
 
 def test_several_hosts_join_and_only_the_first_reports(command, sweep, monkeypatch):

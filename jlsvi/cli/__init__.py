@@ -1,5 +1,7 @@
 """The `jlsvi` command."""
 
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 
@@ -15,6 +17,8 @@ BAD_INPUT, FAILURE = 2, 1
 
 def main(args: Sequence[str] | None = None) -> int:
     """Runs a command, by default the one in `sys.argv`, and returns its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error is
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.simplefilter("default", RuntimeWarning)

@@ -1,5 +1,6 @@
 """What the command line prints: results on standard output, and all else on standard error."""
 
+import re
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -109,4 +110,4 @@ def _flag(parameter: Parameter) -> str:
 
 def _one_line(text: str) -> str:
     """Text without line breaks, or control codes that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
