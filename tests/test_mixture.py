@@ -34,7 +34,7 @@ def test_transitions_are_the_mixture_and_the_spec_holds_the_kernels(steps):
     [
         (envs.river_swim, True),
         (envs.wide_tree, True),
-        (lambda: envs.random_linear(KEY, 5, 3, 4, 3), True),
+        (lambda: envs.random_linear(KEY), True),
         (lambda: envs.deep_sea(3, KEY), False),
     ],
 )
@@ -77,7 +77,7 @@ def test_hard_mixture_has_its_jumps_and_its_optimal_value(gap):
     assert float(env.spec.known.norm_bound) == pytest.approx(np.sqrt(1 + 3 * gap**2))
 
 
-def test_hard_mixture_can_be_drawn_under_vmap_of_jit(x64):
+def test_hard_mixture_can_be_drawn_under_vmap_of_jit():
     def transitions(key):
         return envs.hard_mixture(key, 4, 3).tables()[0]
 
