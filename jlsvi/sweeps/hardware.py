@@ -134,7 +134,8 @@ def _balanced(widest: int, runs: int, envs: int, lanes: int) -> int:
         rounds = -(-envs * -(-runs // width) // lanes)
         return rounds * (width + 0.1 * widest)  # a batch also has a cost that no width changes
 
-    return min(sorted(widths), key=cost)
+    least = min(map(cost, widths))
+    return max(width for width in widths if cost(width) <= 1.05 * least)
 
 
 def _runs_best_alone(agent: Any, state: Any) -> bool:
