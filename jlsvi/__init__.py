@@ -53,6 +53,7 @@ __all__ = [
 ]
 
 _LAZY = {
+    "fit": "jlsvi.offline",
     "sweep": "jlsvi.sweeps",
     "load": "jlsvi.sweeps",
     "summary": "jlsvi.results",

@@ -118,6 +118,12 @@ def shape(name: str, array: Any, shapes: Mapping[str, tuple[int, ...]]) -> None:
         raise ValueError(f"{name} has shape {np.shape(array)}, but must be {wanted}")
 
 
+def is_index(array: np.ndarray, size: int) -> np.ndarray:
+    """Which entries are whole numbers from 0 to `size - 1`."""
+    inside = (array >= 0) & (array < size)
+    return inside & (array == np.floor(array)) if array.dtype.kind == "f" else inside
+
+
 def index(name: str, value: Any, size: int, where: Any = True) -> Any:
     """Whole numbers from 0 to `size - 1`, as int32. Only the entries in `where` must be."""
     if is_traced(value, where):
@@ -128,7 +134,7 @@ def index(name: str, value: Any, size: int, where: Any = True) -> Any:
     array = np.asarray(value)
     if array.dtype.kind not in "iubf":
         raise ValueError(f"{name} must hold integers, not {array.dtype.name} values")
-    good = (array >= 0) & (array < size) & (array == np.floor(array))
+    good = is_index(array, size)
     require(name, array, good | ~np.asarray(where), f"an integer from 0 to {size - 1}")
     return np.where(good, array, 0).astype(np.int32)
 

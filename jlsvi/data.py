@@ -144,6 +144,13 @@ def from_loose(
         return jax.tree.map(lambda x: x.reshape(size, *x.shape[len(shape) :]), transitions)
 
 
+def is_stray(spec: Spec, rewards: Array) -> Array:
+    """Which rewards lie outside the declared range, by more than noise and rounding explain."""
+    low, high = spec.reward_range
+    margin = NOISE_MARGIN * spec.reward_noise + ROUNDING_MARGIN * spec.reward_scale
+    return (rewards < low - margin) | (rewards > high + margin)
+
+
 def encode(spec: Spec, data: Transitions, shared: bool) -> tuple[Steps, Array]:
     """The steps to learn from, and the status bits for faults that tracing hid from the checks."""
 
@@ -164,13 +171,10 @@ def encode(spec: Spec, data: Transitions, shared: bool) -> tuple[Steps, Array]:
         if not spec.num_states:
             finite &= is_finite(code) & (is_finite(next_code) | ~continues)
         live = data.mask & in_range & finite
-        low, high = spec.reward_range
-        margin = NOISE_MARGIN * spec.reward_noise + ROUNDING_MARGIN * spec.reward_scale
-        stray = (data.reward < low - margin) | (data.reward > high + margin)
         status = (
             Status.OUT_OF_RANGE.when(data.mask & ~in_range)
             | Status.NON_FINITE.when(data.mask & in_range & ~finite)
-            | Status.REWARD_RANGE.when(live & stray)
+            | Status.REWARD_RANGE.when(live & is_stray(spec, data.reward))
         )
         steps = Steps(
             design=jnp.zeros_like(h) if shared else h,

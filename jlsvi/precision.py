@@ -47,6 +47,20 @@ def dot(a: Array, b: Array, axes: tuple[int, int] = (-1, 0)) -> Array:
     return lax.dot_general(a, b, (contracted, ((), ())), precision="highest")
 
 
+def add_at(total: Array, lost: Array | None, where: Any, addend: Array) -> tuple[Array, Any]:
+    """`total.at[where].add(addend)`, with Kahan's compensation if `lost` carries the rounding."""
+    if lost is None:
+        return total.at[where].add(addend), None
+    old, addend = total[where], addend + lost[where]
+    new = old + addend
+    return total.at[where].set(new), lost.at[where].set(addend - (new - old))
+
+
+def rounding_carrier(total: Array) -> Array | None:
+    """The first `lost` for `add_at`. Only float32 sums need one to survive 100,000 terms."""
+    return jnp.zeros_like(total) if total.dtype == np.float32 else None
+
+
 def first_true(mask: Array) -> Array:
     """The int32 index of the first true entry along axis 0, or 0 if there is none."""
     return lax.argmax(mask, 0, np.int32)

@@ -32,7 +32,7 @@ def uniform(key: Array, dtype: DTypeLike, stream: int = 0) -> Array:
 
 def pick(cumulative: Array, position: Array) -> Array:
     """The int32 outcome on which `position` in [0, 1) falls, given running totals of weights."""
-    return jnp.sum(cumulative <= position * cumulative[-1], dtype=np.int32)
+    return jnp.sum(cumulative[:-1] <= position * cumulative[-1], dtype=np.int32)
 
 
 def running_totals(weights: Array) -> Array:

@@ -61,7 +61,7 @@ def transitions_of(episodes):
     for obs, actions, rewards, terminated, *truncated in episodes:
         for h, action in enumerate(actions):
             rows.append((h, obs[h], action, rewards[h], obs[h + 1], terminated[h]))
-            if terminated[h] or (truncated and truncated[0][h]):
+            if terminated[h] or (truncated and truncated[0] is not None and truncated[0][h]):
                 break
     return np.array(rows, float).reshape(-1, 6)
 

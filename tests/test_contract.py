@@ -82,3 +82,11 @@ def test_new_numbers_compile_nothing(name, compilations):
     second = jlsvi.run(*numbers(1), EPISODES)
     assert compilations == []
     assert not np.array_equal(first.regret, second.regret)
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_bound_methods_can_be_jitted(name):
+    agent, env, key = NAMED[name](), small_env(), jax.random.key(0)
+    state = jax.jit(agent.plan)(agent.init(env.spec, EPISODES), key)
+    _, obs = jax.jit(env.reset)(key)
+    assert jax.jit(agent.act)(state, 0, obs, key) == agent.act(state, 0, obs, key)

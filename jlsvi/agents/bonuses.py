@@ -66,7 +66,7 @@ class ActionBonus(Bonus):
 class Penalty(Bonus):
     """Subtracts the bonus. A lower bound needs more of it than exploration does."""
 
-    noise_weight: ClassVar[float] = 0.5
+    noise_weight: ClassVar[float] = 1.5
     novelty_weight: ClassVar[float] = 0.05
 
     def values(self, fit: Array, width: Array, step: Step) -> tuple[Array, Array]:
@@ -119,6 +119,6 @@ def pevi(beta: ArrayLike | None = None, ridge: ArrayLike | None = None, **option
 
     It is `lsvi_ucb` with the bonus subtracted, so that with a β that covers the errors of the fit
     its values are lower bounds. `beta=None` is the empirical rule of `lsvi_ucb` with the weights
-    0.5 and 0.05. Run online, it avoids whatever it has not tried.
+    1.5 and 0.05. Run online, it avoids whatever it has not tried.
     """
     return LSVI(Penalty(beta), ridge, **options)

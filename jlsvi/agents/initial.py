@@ -14,7 +14,7 @@ from jlsvi.agents.backward import StepValues, first_notes
 from jlsvi.agents.exploration import Residuals
 from jlsvi.agents.state import Drift, Plan, State
 from jlsvi.features import Table
-from jlsvi.precision import float64_scope
+from jlsvi.precision import float64_scope, rounding_carrier
 from jlsvi.spec import Spec
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # The default ridge, in units of the squared feature norm. An untried action's value is
 # β·‖φ‖/√λ, so the textbook λ = 1 is not optimistic at any β small enough to learn with.
-RELATIVE_RIDGE = {"float64": 1e-6, "float32": 1e-4}
+RELATIVE_RIDGE = {"float64": 1e-6, "float32": 1e-3}
 
 
 def default_ridge(spec: Spec, code: Array) -> Array:
@@ -73,7 +73,8 @@ def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
             drift = Drift(rewards, jnp.zeros(designs, np.int32), gram, never_filled)
         residuals = Residuals(gram.log_det, gram.log_det) if rule.needs_residuals else None
         matrix = jnp.where(gram.root == 0, 0, gram.ridge[0]) if rule.needs_matrix else None
-        state = State(spec, gram, rewards, residuals, matrix, memory, drift, plan, zero, zero)
+        lost = rounding_carrier(rewards)
+        state = State(spec, gram, rewards, lost, residuals, matrix, memory, drift, plan, zero, zero)
 
         # Only the rule knows how many weight vectors it keeps.
         regression = state.regression(zero, memory.no_future(rewards[0]), notes)

@@ -20,10 +20,11 @@ from jlsvi.agents.state import State, learn
 from jlsvi.batching import at, read
 from jlsvi.data import Episode
 from jlsvi.precision import astype, float64_scope, floats
+from jlsvi.pytree import Module
 from jlsvi.spec import Spec
 
 
-class LSVI(eqx.Module):
+class LSVI(Module):
     """Least-squares value iteration with any exploration rule; `jlsvi.lsvi` is this class.
 
     An agent holds only settings. What it learns is in an explicit state, and every method is a

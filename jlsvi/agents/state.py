@@ -12,7 +12,7 @@ from jlsvi.batching import at, read
 from jlsvi.data import Steps
 from jlsvi.gram import Factored, Gram
 from jlsvi.memory import Future, Memory
-from jlsvi.precision import dot
+from jlsvi.precision import add_at, dot
 from jlsvi.spec import Spec
 
 # A cached squared width keeps the rounding error of the size it had when it was last computed
@@ -68,6 +68,7 @@ class State(NamedTuple):
     spec: Spec
     gram: Gram  # [D, ...]
     rewards: Array  # [D, *weights], Σφr
+    rewards_lost: Array | None  # see `add_at`
     residuals: Residuals | None  # [D], with the squares of the rewards alone
     matrix: Array | None  # Λ, laid out like `gram.root`
     memory: Memory
@@ -109,9 +110,12 @@ def learn(state: State, steps: Steps) -> State:
         matrix = matrix.at[address].add(
             jax.vmap(lambda row: dot(row[None], row[None], (0, 0)))(rows)
         )
+    paid = jax.vmap(jnp.multiply)(rows, steps.reward)
+    rewards, rewards_lost = add_at(state.rewards, state.rewards_lost, address, paid)
     return state._replace(
         gram=gram,
-        rewards=state.rewards.at[address].add(jax.vmap(jnp.multiply)(rows, steps.reward)),
+        rewards=rewards,
+        rewards_lost=rewards_lost,
         residuals=residuals,
         matrix=matrix,
         memory=state.memory.added(gram, steps),

@@ -1,6 +1,5 @@
 """An environment with finitely many states, which is also its own exact model."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -8,6 +7,7 @@ from jax import Array
 from jlsvi.envs.dynamics import Dynamics, Listed, LowRank, at_step
 from jlsvi.envs.protocol import Outcome
 from jlsvi.precision import float64_scope, indices, normal
+from jlsvi.pytree import Module
 from jlsvi.sampling import pick, running_totals, uniform
 from jlsvi.spec import Known, Spec
 
@@ -20,7 +20,7 @@ def _is_stationary(dynamics: Dynamics) -> bool:
     )
 
 
-class FiniteMDP(eqx.Module):
+class FiniteMDP(Module):
     """A pytree of tables; build one with `jlsvi.envs.finite`. Observations are state indices."""
 
     spec: Spec

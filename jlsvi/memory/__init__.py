@@ -7,6 +7,7 @@ from jax import Array
 from jlsvi.memory.base import Future, Memory, Valuation
 from jlsvi.memory.replay import Replay
 from jlsvi.memory.statistics import Flows, Statistics, Successors
+from jlsvi.precision import rounding_carrier
 from jlsvi.spec import Spec
 
 __all__ = ["Future", "Memory", "Replay", "Statistics", "Valuation", "empty"]
@@ -42,4 +43,5 @@ def empty(
     if one_hot and slots is not None and 3 * slots < states:
         counts = jnp.zeros((designs, slots, *shape), np.int32)
         return Successors(arrivals, counts, jnp.zeros_like(counts))
-    return Flows(arrivals, jnp.zeros((designs, *shape, states), spec.dtype))
+    flows = jnp.zeros((designs, *shape, states), spec.dtype)
+    return Flows(arrivals, flows, None if one_hot else rounding_carrier(flows))

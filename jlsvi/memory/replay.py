@@ -61,7 +61,11 @@ class Replay(Memory):
         return steps.live & ~refused, Status.REPLAY_FULL.when(refused)
 
     def added(self, gram: Gram, steps: Steps) -> Self:
-        chunk, place = self._locate(steps.design, read(self.sizes, steps.design))
+        return self.placed(gram, steps, read(self.sizes, steps.design))
+
+    def placed(self, gram: Gram, steps: Steps, positions: Array) -> Self:
+        """Stores each step at the given position of its regression."""
+        chunk, place = self._locate(steps.design, positions)
         chunk = jnp.where(steps.continues, chunk, len(self.rows))
         arrivals = self.arrivals
         if arrivals is not None:

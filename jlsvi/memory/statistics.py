@@ -9,7 +9,7 @@ from jlsvi.batching import at, look_up, read, repeat, write
 from jlsvi.data import Steps, zero_unless
 from jlsvi.gram import DiagonalGram, Gram
 from jlsvi.memory.base import Future, Memory, Valuer, arrivals_of
-from jlsvi.precision import dot, first_true
+from jlsvi.precision import add_at, dot, first_true
 from jlsvi.reductions import weighted_sum
 from jlsvi.spec import Spec
 from jlsvi.status import Status
@@ -56,10 +56,12 @@ class Statistics(Memory):
 class Flows(Statistics):
     """M = Σφ·e(x')ᵀ, `[D, *weights, S]`, so that Σφ·V(x') = MV."""
 
+    lost: Array | None  # see `add_at`
+
     def added(self, gram: Gram, steps: Steps) -> Self:
         rows = zero_unless(steps.continues, gram.rows(steps))
         where = (steps.design, *gram.address(steps)[1:], ..., steps.next_state)
-        return type(self)(self._arrived(steps), self.flows.at[where].add(rows))
+        return type(self)(self._arrived(steps), *add_at(self.flows, self.lost, where, rows))
 
     def total(self, design: Array, values: Array) -> Array:
         return dot(read(self.flows, design), values)
