@@ -105,9 +105,17 @@ def scores(ds: xr.Dataset, metric: str) -> xr.DataArray:
     else:
         ends = ds.episode.values
         first = 0 if metric == "return" else np.searchsorted(5 * ends, 4 * ends[-1], "right")
-        lengths = xr.DataArray(np.diff(ends, prepend=0)[first:], dims="episode")
+        lengths = xr.DataArray(window_lengths(ends)[first:], dims="episode")
         score = ds.returns.isel(episode=slice(first, None)).dot(lengths) / lengths.sum()
     return score.where(ds.status == 0)
+
+
+def window_lengths(ends: np.ndarray) -> np.ndarray:
+    """How many episodes each logged point covers, also in a slice that starts late."""
+    lengths = np.diff(ends, prepend=0)
+    if len(ends) > 2:  # only the last window may be shorter than the others
+        lengths[0] = min(lengths[:2])
+    return lengths
 
 
 def default_metric(ds: xr.Dataset) -> str:

@@ -119,6 +119,8 @@ def test_options_replace_those_of_an_experiment_file(command, sweep):
         ("sweep rivr-swim", "did you mean 'river-swim'"),
         ("sweep gym:Taxi-v4", "unknown library 'gym'"),
         ("sweep gymnasium:CartPole-v1", "choose from FrozenLake-v1"),
+        ("sweep gymnasium:FrozenLake-v1 --map-name 5x5", "cannot use these arguments"),
+        ("sweep river-swim --coordinator 127.0.0.1:1 --processes 2 --process-id 2", "0 to 1"),
         ("sweep river-swim --agent ucb", "unknown agent 'ucb'"),
         ("sweep river-swim --bta 1", "did you mean '--beta'"),
         ("sweep river-swim --sedes 1", "did you mean '--seeds'"),

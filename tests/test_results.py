@@ -85,6 +85,11 @@ def test_returns_weigh_windows_by_their_length():
     assert final == pytest.approx(1 - (regret[3] - regret[1]) / 20)
 
 
+def test_a_late_slice_of_episodes_has_its_own_mean_return():
+    late = synthetic().sel(episode=slice(81, 100))
+    assert jlsvi.summary(late, "return")["mean"].item() == pytest.approx(late.returns.mean().item())
+
+
 def test_an_environment_without_regret_is_scored_by_its_return():
     ds = synthetic(env=["model", "none"])
     ds.cumulative_regret.loc["none"] = np.nan

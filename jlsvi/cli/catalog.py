@@ -99,7 +99,15 @@ def _gymnasium(identifier: str) -> Recipe:
     }
     spec = tabular[values.spelled("gymnasium environment with a table", identifier, tabular)]
     own = _parameters(gymnasium.envs.registration.load_env_creator(spec.entry_point))
-    return _adapter(envs.from_gymnasium, spec.id, spec.max_episode_steps, own)
+    recipe = _adapter(envs.from_gymnasium, spec.id, spec.max_episode_steps, own)
+
+    def make(**arguments: Any) -> Any:
+        try:
+            return recipe.make(**arguments)
+        except (LookupError, TypeError) as error:  # its environments do not check their arguments
+            raise ValueError(f"gymnasium cannot use these arguments: {error!r}") from None
+
+    return recipe._replace(make=make)
 
 
 def _gymnax(identifier: str) -> Recipe:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import jax
 
+from jlsvi import checks
+
 # JAX's own threshold of a second would skip the many small programs that make an environment.
 _MIN_COMPILE_SECONDS = 0.0
 
@@ -35,6 +37,7 @@ def join(
     if by_hand != (None, None, None):
         if None in by_hand:
             raise ValueError("give all of --coordinator, --processes and --process-id, or none")
+        checks.index("--process-id", process_id, checks.count("--processes", processes))
         jax.distributed.initialize(*by_hand, cluster_detection_method="deactivate")
     elif distributed:
         try:

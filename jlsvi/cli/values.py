@@ -70,8 +70,8 @@ def _typed(parameter: inspect.Parameter, value: Any) -> Any:
     if parameter.annotation is not parameter.empty:
         kinds = {parameter.annotation, *getattr(parameter.annotation, "__args__", ())}
     word = value.strip().lower() if isinstance(value, str) else None
-    if word == "default" and default is not parameter.empty and name != "dtype":
-        return default
+    if word == "default" and default is not parameter.empty:
+        return getattr(default, "__name__", default)  # a dtype goes by its name
     if word == "none" and default is None:
         return None
     if str in kinds or isinstance(default, str):
