@@ -10,7 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jlsvi.batching import read
 from jlsvi.data import Steps
@@ -42,6 +42,11 @@ def rank_one_update(root: Array, phi: Array) -> tuple[Array, Array, Array]:
     turned = root - seen[:, None] * mirrored[None, :]
     new_root = jnp.where(is_pivot[:, None], (drop / length)[None, :], turned)
     return jnp.where(leverage == 0, root, new_root), drop, leverage
+
+
+def _lengths(root: Array, features: Array) -> Array:
+    """‖Cᵀφ‖, for factors with any leading axes and features with any trailing ones."""
+    return jnp.sqrt(jnp.sum(dot(root, features) ** 2, axis=root.ndim - 2))
 
 
 class Gram(eqx.Module):
@@ -103,9 +108,6 @@ class Factored(Gram):
         """Σφy over `[n]` rows, in the shape of the weights."""
         raise NotImplementedError
 
-    def widths(self, codes: Array) -> Array:
-        return jnp.sqrt(jnp.sum(dot(self.root, codes) ** 2, axis=self.root.ndim - 2))
-
     def leverage(self, steps: Steps) -> Array:
         """φᵀΛ⁻¹φ of each step, `[n]`, under its own matrix of the stack."""
         roots = read(self.root, self.address(steps))
@@ -143,6 +145,12 @@ class DenseGram(Factored):
     def colour(self, vector: Array) -> Array:
         return dot(vector, self.root)
 
+    def widths(self, codes: Array) -> Array:
+        if codes.ndim == 2:
+            return _lengths(self.root, codes)
+        # One action at a time, or the products would take more memory than the whole state.
+        return lax.map(lambda of_action: _lengths(self.root, of_action), codes.swapaxes(0, 1))
+
 
 class BlockGram(Factored):
     """One p × p factor for each action, for φ = e(a) ⊗ ψ(x)."""
@@ -165,6 +173,9 @@ class BlockGram(Factored):
 
     def colour(self, vector: Array) -> Array:
         return jax.vmap(dot)(vector, self.root)
+
+    def widths(self, codes: Array) -> Array:
+        return _lengths(self.root, codes)
 
 
 class DiagonalGram(Gram):

@@ -63,6 +63,7 @@ class Record(NamedTuple):
     diagnostics: dict[str, Array] | None
 
 
+@jax.named_scope("rollout")
 def rollout(agent: Agent, state: Any, env: Environment, key: Array) -> Episode:
     """Plays one episode with the agent's current plan. Rewards after its end are zero."""
     horizon = env.spec.horizon
@@ -127,6 +128,7 @@ class Runner(eqx.Module):
             diagnostics=self.diagnostics and self.diagnostics.start(agent, env, state),
         )
 
+    @jax.named_scope("episodes")
     def advance(self, carry: Carry, key: Array, first: Any, count: int) -> tuple[Carry, Record]:
         """Plays episodes `first` to `first + count - 1`. Splitting a run changes no draw."""
         optimal = exact.optimal_values(self.env) if self.has_regret else None

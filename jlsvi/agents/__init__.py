@@ -8,6 +8,7 @@ from jlsvi.agents.lsvi import LSVI
 from jlsvi.agents.protocol import Agent
 from jlsvi.agents.randomised import epsilon_greedy, lmc_lsvi, lsvi_phe, rlsvi
 from jlsvi.agents.state import State
+from jlsvi.agents.vtr import ucrl_vtr
 
 NAMED: dict[str, Callable[..., Agent]] = {
     "lsvi-ucb": lsvi_ucb,
@@ -17,6 +18,7 @@ NAMED: dict[str, Callable[..., Agent]] = {
     "lsvi-phe": lsvi_phe,
     "lmc-lsvi": lmc_lsvi,
     "pevi": pevi,
+    "ucrl-vtr": ucrl_vtr,
 }
 
 __all__ = [
@@ -34,4 +36,5 @@ __all__ = [
     "lsvi_ucb",
     "pevi",
     "rlsvi",
+    "ucrl_vtr",
 ]

@@ -68,6 +68,7 @@ def first_notes(agent: "LSVI", weights: Array) -> Any:
     return astype(jax.tree.map(jnp.asarray, notes), weights.dtype)
 
 
+@jax.named_scope("backward")
 def backward_pass(
     agent: "LSVI", state: State, key: Array, fold: Fold | None = None, folded: Any = None
 ) -> tuple[State, Any]:
@@ -126,6 +127,7 @@ def backward_pass(
     return state._replace(plan=plan, drift=drift, status=state.status | status), folded
 
 
+@jax.named_scope("refresh")
 def _catch_up(state: State) -> tuple[Array | None, Array | None, Drift | None]:
     """The cached widths, the drops that the pass must still apply to them, and the drift after."""
     widths, drift, memory, gram = state.plan.widths, state.drift, state.memory, state.gram

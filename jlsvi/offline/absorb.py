@@ -58,14 +58,12 @@ def absorbed(state: State, episodes: Episode, live: np.ndarray) -> State:
         factors = [_factor(table, visits[[g]], ridge) for g in range(groups)]
         (matrix, root, log_det), extra = map(np.array, zip(*factors, strict=True)), {}
     fitted = state.rewards[0].size - ridge * np.sum(root.reshape(designs, -1) ** 2, axis=1)
-    residuals = Residuals(
-        np.bincount(design, steps.reward**2, designs), np.bincount(design, None, designs) - fitted
-    )
+    squares, seen = (np.bincount(design, weights, designs) for weights in (steps.reward**2, None))
     gram = {"root": root, "log_det": log_det.reshape(designs, -1).sum(axis=1), **extra}
     return state._replace(
         gram=_updated(state.gram, **gram),
         rewards=_like(state.rewards, _sums(group, groups, steps.reward, table, row)),
-        residuals=state.residuals and jax.tree.map(_like, state.residuals, residuals),
+        residuals=state.residuals and Residuals(*map(_like, state.residuals, (squares, seen - fitted))),
         matrix=_like(state.matrix, matrix),
         memory=memory,
         episodes=_like(state.episodes, len(live)),
@@ -84,7 +82,7 @@ def _updated(module: Any, **fields: Any) -> Any:
 
 
 def _transitions(episodes: Episode, live: np.ndarray) -> Any:
-    def kept(array: np.ndarray) -> np.ndarray:
+    def kept(array: np.ndarray) -> Any:
         return array.reshape(live.size, *array.shape[2:]) if live.all() else array[live]
 
     return Transitions(

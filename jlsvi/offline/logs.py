@@ -73,9 +73,9 @@ def _by_field(structure: Any, horizon: int, episodes: Sequence[Episode]) -> Epis
 
 
 def _stacked(name: str, values: Any, count: int, shape: tuple[int, ...]) -> np.ndarray:
-    if not np.iterable(values) or len(values) != count:
+    if not hasattr(values, "__len__") or len(values) != count:
         raise ValueError(f"{name} must have one entry for each of the {count} episodes")
-    is_array = getattr(values, "dtype", object) is not object and values.dtype != object
+    is_array = getattr(values, "dtype", np.dtype(object)).kind != "O"
     for k in range(1 if is_array else count):
         try:
             found: Any = np.shape(values[k])
