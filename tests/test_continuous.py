@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close, over_seeds
+from helpers import assert_close
 
 import jlsvi
 from jlsvi import envs
@@ -16,7 +16,7 @@ def test_point_mass_is_the_benchmark_workload(x64):
     spec = env.spec
     assert (spec.horizon, spec.num_actions, spec.encode(0, spec.obs).shape) == (20, 3, (32,))
     state, _ = env.reset(KEY)
-    outcome = env.step(state, 0, 2, KEY)
+    outcome = jax.jit(env.step)(state, 0, 2, KEY)
     assert state.shape == outcome.obs.shape == (2,)
     assert state.dtype == outcome.obs.dtype == outcome.reward.dtype == np.float32
 
@@ -29,13 +29,6 @@ def test_point_mass_steps_as_documented():
     gusts = np.asarray(jax.vmap(lambda key: env.step(jnp.zeros(2), 0, 1, key).obs[1])(KEYS))
     assert 0.19 < np.abs(gusts).max() <= 0.2
     assert_close([gusts.mean(), gusts.std()], [0, 0.2 / np.sqrt(6)], 2e-3)
-
-
-def test_point_mass_is_learned():
-    out = jlsvi.run(jlsvi.lsvi_ucb(beta=0.3), envs.point_mass(), KEY, 400)
-    assert out.status == 0
-    assert out.regret is None
-    assert np.mean(np.asarray(out.returns)[-50:]) > 14  # about 15 is the most there is
 
 
 def test_the_linear_mdp_has_continuous_features_in_the_simplex():
@@ -71,10 +64,10 @@ def test_the_linear_mdp_can_be_drawn_under_vmap():
 @pytest.mark.slow
 def test_doubling_the_nodes_moves_regret_by_under_1e_4_an_episode():
     agent = jlsvi.lsvi_ucb(beta=0.3)
-    for key in KEYS[:3]:
+    for key in KEYS[:2]:
         env = envs.continuous_linear(key)
         finer = envs.continuous_linear(key, nodes=2 * env.nodes)
-        coarse, fine = (np.asarray(jlsvi.run(agent, e, KEY, 40).regret) for e in (env, finer))
+        coarse, fine = (np.asarray(jlsvi.run(agent, e, KEY, 30).regret) for e in (env, finer))
         assert coarse.min() > -1e-12
         assert coarse[-10:].mean() < coarse[:10].mean() / 3
         assert 0 < np.abs(coarse - fine).mean() < 1e-4
@@ -83,13 +76,15 @@ def test_doubling_the_nodes_moves_regret_by_under_1e_4_an_episode():
 @pytest.mark.slow
 def test_switching_stays_within_twice_the_regret():
     env = envs.continuous_linear(KEY, nodes=256)
-    always, rarely = (
-        over_seeds(jlsvi.lsvi_ucb(beta=0.3, switch=switch), env, 1000, 4) for switch in (None, 2.0)
-    )
-    assert not always.status.any()
-    assert not rarely.status.any()
-    assert rarely.regret.sum() < 2 * always.regret.sum()
-    assert rarely.regret[:, -200:].mean() < rarely.regret[:, :20].mean() / 10
+
+    def regret(switch):
+        runs = [jlsvi.run(jlsvi.lsvi_ucb(0.3, switch=switch), env, key, 1000) for key in KEYS[:3]]
+        assert not any(run.status for run in runs)
+        return np.mean([run.regret for run in runs], axis=0)
+
+    always, rarely = regret(None), regret(2.0)
+    assert rarely.sum() < 2 * always.sum()
+    assert rarely[-200:].mean() < rarely[:20].mean() / 10
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -9,6 +9,7 @@ from helpers import assert_close
 
 import jlsvi
 from jlsvi import features
+from jlsvi.agents.initial import RELATIVE_RIDGE, default_ridge
 from jlsvi.features.fourier import smoothest_waves
 
 KEY = jax.random.key(0)
@@ -28,7 +29,7 @@ every_basis = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 
 def values(basis, points=POINTS):
     # vmap around jit is the order in which float64 is most easily lost.
-    return np.asarray(jax.vmap(jax.jit(type(basis).__call__), (None, 0))(basis, points))
+    return np.asarray(jax.vmap(jax.jit(basis))(points))
 
 
 @pytest.mark.parametrize(("dim", "size"), [(1, 5), (2, 40), (3, 60), (5, 120)])
@@ -71,11 +72,20 @@ def test_tile_coding_by_loops():
 
 
 @every_basis
-def test_the_stated_norm_is_the_largest(make, x64):
-    basis = make(LOW, HIGH)
-    psi = values(basis)
+def test_the_longest_feature_vector_has_length_one(make, x64):
+    psi = values(make(LOW, HIGH))
     assert psi.dtype == np.float64
-    assert_close(np.linalg.norm(psi, axis=1).max(), basis.norm(psi[0]), 1e-13)
+    assert_close(np.linalg.norm(psi, axis=1).max(), 1, 1e-13)
+
+
+@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_the_default_ridge(name, dtype):
+    spec = jlsvi.Spec(2, 2, MAKERS[name](LOW, HIGH), (0, 1), obs=POINTS[0]).astype(dtype)
+    with jax.enable_x64(True):
+        ridge = default_ridge(spec, jnp.zeros(3, dtype))
+    expected = 1e-4 if (name, dtype) == ("fourier", "float64") else RELATIVE_RIDGE[dtype]
+    assert_close(np.asarray(ridge) / expected, 1, 1e-6)
 
 
 @every_basis

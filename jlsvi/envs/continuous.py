@@ -13,6 +13,7 @@ from jlsvi.envs.protocol import Outcome
 from jlsvi.features import FeatureMap, fourier_basis
 from jlsvi.features.base import Form
 from jlsvi.precision import dot, float64_scope, floats, indices
+from jlsvi.pytree import Module
 from jlsvi.sampling import pick, running_totals, uniform
 from jlsvi.spec import Spec
 
@@ -28,7 +29,7 @@ def _tents(position: Array, count: int) -> Array:
     return jnp.maximum(1 - jnp.abs(position[None] - peaks), 0)
 
 
-class PointMass(eqx.Module):
+class PointMass(Module):
     """See `point_mass`."""
 
     spec: Spec
@@ -95,7 +96,7 @@ class Interpolated(FeatureMap):
         return jnp.sqrt(jnp.max(jnp.sum(self.at_knots**2, axis=0)))
 
 
-class ContinuousLinear(eqx.Module):
+class ContinuousLinear(Module):
     """See `continuous_linear`. It is its own model, on the start and the quadrature nodes."""
 
     spec: Spec

@@ -15,6 +15,7 @@ from jlsvi import checks
 from jlsvi.envs.protocol import Outcome
 from jlsvi.features import FeatureMap, fourier_basis, random_fourier
 from jlsvi.precision import float64_scope
+from jlsvi.pytree import Module
 from jlsvi.sampling import uniform
 from jlsvi.spec import Spec
 
@@ -89,7 +90,7 @@ class Simulator(eqx.Module):
         return Outcome(state, info["final_observation"], *results)
 
 
-class Gymnax(eqx.Module):
+class Gymnax(Module):
     """See `from_gymnax`."""
 
     spec: Spec
@@ -227,6 +228,7 @@ def _default_features(space: Any, seen: Any) -> FeatureMap:
     high = xp.maximum(xp.where(high < UNBOUNDED, high, middle + reach), values.max(0))
     high = xp.where(high > low, high, low + xp.maximum(1, xp.abs(low)))
     if len(low) <= MAX_FOURIER_ENTRIES:
-        return fourier_basis(low, high, size=48, decay=3)
+        # 2ⁿ is about enough for every combination of the n entries.
+        return fourier_basis(low, high, size=min(max(2 ** len(low), 32), 128), decay=1.5)
     spread = xp.sqrt(xp.sum(values.var(0) / (high - low) ** 2))
     return random_fourier(jax.random.key(0), (high - low) * xp.where(spread > 0, spread, 1), 128)

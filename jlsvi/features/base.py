@@ -19,11 +19,12 @@ from jax import Array
 
 from jlsvi.batching import read
 from jlsvi.precision import float64_scope
+from jlsvi.pytree import Module
 
 Form = Literal["dense", "block", "one_hot"]
 
 
-class FeatureMap(eqx.Module):
+class FeatureMap(Module):
     """Base class of feature maps. They are pytrees, so their arrays can be batched."""
 
     form: eqx.AbstractVar[Form]
@@ -33,7 +34,7 @@ class FeatureMap(eqx.Module):
         raise NotImplementedError
 
     def norm(self, example: Array) -> Array:
-        """The size of a feature vector, which scales the default ridge.
+        """What scales the default ridge: as a rule, the length of a feature vector.
 
         Args:
             example: The code of the spec's example observation.

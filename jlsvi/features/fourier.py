@@ -24,6 +24,15 @@ class Cosines(Basis):
         return self.amplitudes * jnp.cos(dot(self.frequencies, point) + self.phases)
 
 
+class FourierBasis(Cosines):
+    """See `fourier_basis`."""
+
+    def norm(self, example: Array) -> Array:
+        # The length is 1, but at the ridge that suits exact features, early fits swing wildly
+        # between the visited states. This raises it 100-fold; in float32 it is large already.
+        return floats(10 if example.dtype == np.float64 else 1, example.dtype)
+
+
 def smoothest_waves(dim: int, size: int) -> np.ndarray:
     """The `size` shortest vectors of `dim` whole numbers from 0, as `[size, dim]`."""
     # A vector is the sorted tuple of its axes, each as often as its entry, so zeros cost nothing.
@@ -43,11 +52,12 @@ def smoothest_waves(dim: int, size: int) -> np.ndarray:
     return waves
 
 
-def fourier_basis(low: Any, high: Any, size: int = 32, *, decay: Any = 0.0) -> Cosines:
+def fourier_basis(low: Any, high: Any, size: int = 32, *, decay: Any = 0.0) -> FourierBasis:
     """The `size` smoothest functions cos(π c·u), where c holds whole numbers from 0.
 
     u is the observation, scaled to [0, 1] by its bounds and clipped there. The first function is
-    the constant. The longest feature vector, at `low`, has length 1.
+    the constant. The longest feature vector, at `low`, has length 1. In float64 an agent's default
+    ridge is 1e-4 with this basis.
 
     Args:
         low: The lowest observation: a pytree with its structure and shapes, or a flat list.
@@ -68,7 +78,7 @@ def fourier_basis(low: Any, high: Any, size: int = 32, *, decay: Any = 0.0) -> C
         decay = decay if checks.is_traced(decay) else np.asarray(decay)  # NumPy compiles nothing
         power = (1 + np.sum(waves**2, axis=1)) ** -decay
         amplitudes = (power / power.sum()) ** 0.5
-    return Cosines(box, floats(np.pi * waves), floats(np.zeros(size)), floats(amplitudes))
+    return FourierBasis(box, floats(np.pi * waves), floats(np.zeros(size)), floats(amplitudes))
 
 
 def random_fourier(key: Array, length_scales: Any, size: int = 64) -> Cosines:
