@@ -70,7 +70,8 @@ def count(text, seeds):
         name = scopes[-1] if scopes else "other"
         kernels[name] = kernels.get(name, 0) + len(found)
         copies += sum(
-            (operation == "copy" or "wrapped_copy" in rest) and size_in_bytes(result) > LARGE * seeds
+            (operation == "copy" or "wrapped_copy" in rest)
+            and size_in_bytes(result) > LARGE * seeds
             for result, operation, rest in found
         )
     return kernels, copies, len(re.findall(r"callback|infeed|outfeed|is_host_transfer", text))
@@ -81,7 +82,9 @@ def compile_for_h100(agent, env, episodes, seeds):
     sharding = jax.sharding.SingleDeviceSharding(card.devices[0])
 
     def returns(agent, env, keys):
-        return jax.vmap(lambda key: jlsvi.run(agent, env, key, episodes, regret=False).returns)(keys)
+        return jax.vmap(lambda key: jlsvi.run(agent, env, key, episodes, regret=False).returns)(
+            keys
+        )
 
     with jax.enable_x64(True):
         shapes = jax.tree.map(

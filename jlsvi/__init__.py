@@ -1,7 +1,7 @@
 """Exact, fast LSVI-UCB and its relatives for linear MDPs."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jlsvi import envs, features
 from jlsvi.agents import (
@@ -15,14 +15,22 @@ from jlsvi.agents import (
     lsvi_ucb,
     pevi,
     rlsvi,
+    ucrl_vtr,
 )
 from jlsvi.batching import stack
 from jlsvi.data import Episode
 from jlsvi.precision import astype
 from jlsvi.regret import optimal_value, policy_value
 from jlsvi.runner import Run, rollout, run
+from jlsvi.saving import load_state, save_state
 from jlsvi.spec import Spec
 from jlsvi.status import Status
+
+if TYPE_CHECKING:
+    from jlsvi import plot, randnla, results, theory
+    from jlsvi.offline import fit
+    from jlsvi.results import summary
+    from jlsvi.sweeps import load, sweep
 
 lsvi = LSVI
 
@@ -39,34 +47,42 @@ __all__ = [
     "envs",
     "epsilon_greedy",
     "features",
+    "fit",
     "lmc_lsvi",
+    "load",
+    "load_state",
     "lsvi",
     "lsvi_phe",
     "lsvi_ucb",
     "optimal_value",
     "pevi",
+    "plot",
     "policy_value",
+    "randnla",
+    "results",
     "rlsvi",
     "rollout",
     "run",
+    "save_state",
     "stack",
+    "summary",
+    "sweep",
+    "theory",
+    "ucrl_vtr",
 ]
 
-_LAZY = {
-    "fit": "jlsvi.offline",
-    "sweep": "jlsvi.sweeps",
-    "load": "jlsvi.sweeps",
-    "summary": "jlsvi.results",
-    "save_state": "jlsvi.saving",
-    "load_state": "jlsvi.saving",
-    "ucrl_vtr": "jlsvi.agents.vtr",
-}
+# These need xarray, matplotlib or SciPy, or are seldom used, so they are imported on first use.
+_LAZY_MODULES = ("plot", "randnla", "results", "theory")
+_LAZY_NAMES = {"fit": "offline", "load": "sweeps", "summary": "results", "sweep": "sweeps"}
 
 
 def __getattr__(name: str) -> Any:
-    """Imports the heavier parts only when they are used."""
-    if name in ("plot", "randnla", "theory"):
+    if name in _LAZY_MODULES:
         return importlib.import_module(f"jlsvi.{name}")
-    if name in _LAZY:
-        return getattr(importlib.import_module(_LAZY[name]), name)
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(f"jlsvi.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module 'jlsvi' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -44,6 +44,8 @@ def changed(array, index, value):
         (lambda: envs.finite(P, R, 2, reward_noise=-1), "reward_noise is -1"),
         (lambda: envs.finite(P, R, 2, reward_range=(1, 2)), "reward_range must cover"),
         (lambda: envs.finite(P, R, 2, max_successors=1), "the transitions need 2"),
+        (lambda: envs.deep_sea(50_000, KEY), "lower size"),
+        (lambda: envs.random_linear(0), "key must be one key"),
         (lambda: jlsvi.lsvi_ucb(ridge=0), "ridge is 0, but must be positive"),
         (lambda: jlsvi.lsvi_ucb(-1), "beta is -1, but must be zero or more"),
         (lambda: jlsvi.lsvi_ucb(np.nan), "beta is nan"),

@@ -47,10 +47,7 @@ def test_the_readmes_first_command_learns(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     command = re.search(r"&& (jlsvi sweep .*)", blocks(PAGES[0], "sh")[0])[1]
-    monkeypatch.setattr(sys, "argv", [*shlex.split(command), "--no-cache"])
-    with pytest.raises(SystemExit) as exit:
-        main()
-    assert not exit.value.code
+    assert main([*shlex.split(command)[1:], "--no-cache"]) == 0
     regret = jlsvi.load("results/river-swim").cumulative_regret
     assert regret.sizes["seed"] == 256
     assert regret.isel(episode=-1).mean() < 200

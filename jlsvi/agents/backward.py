@@ -91,8 +91,8 @@ def backward_pass(
     )
 
     def one_step(carry: tuple, h: Array) -> tuple[tuple, None]:
-        future, later_notes, all_weights, all_notes, widths, folded = carry
-        regression = state.regression(jnp.zeros_like(h) if agent.shared else h, future, later_notes)
+        ahead, later_notes, all_weights, all_notes, widths, folded = carry
+        regression = state.regression(jnp.zeros_like(h) if agent.shared else h, ahead, later_notes)
         gram, rule = regression.gram, StepValues.of(agent, spec, plan._replace(notes=all_notes), h)
         weights, notes = agent.exploration.weights(regression, rule.step)
         weights, notes = astype((weights, notes), spec.dtype)
@@ -107,7 +107,7 @@ def backward_pass(
             backup, scores = rule.unclipped(fits, widths)
             return Valuation(widths, scores, agent.discount * rule.clip(largest(backup)))
 
-        future, widths, scores = memory.back_up(spec, gram, h, value, widths, drops is not None)
+        ahead, widths, scores = memory.back_up(spec, gram, h, value, widths, drops is not None)
         if fold is not None and scores is not None:
             folded = fold(folded, h, rule.odds(scores))
         all_weights, all_notes = jax.tree.map(
@@ -115,14 +115,16 @@ def backward_pass(
             (all_weights, all_notes),
             (weights, notes),
         )
-        return (future, notes, all_weights, all_notes, widths, folded), None
+        return (ahead, notes, all_weights, all_notes, widths, folded), None
 
-    last = memory.no_future(state.rewards[0]), first_notes(agent, state.rewards[0])
+    last = memory.nothing_ahead(state.rewards[0]), first_notes(agent, state.rewards[0])
     start = (*last, plan.weights, plan.notes, widths, folded)
-    (future, _, weights, notes, widths, folded), _ = lax.scan(
+    (ahead, _, weights, notes, widths, folded), _ = lax.scan(
         one_step, start, indices(spec.horizon), reverse=True
     )
-    status = Status.NON_FINITE.when(~jnp.isfinite(jnp.sum(weights) + jnp.sum(future.moment)))
+    status = Status.NON_FINITE.when(
+        ~jnp.isfinite(sum(map(jnp.sum, jax.tree.leaves((weights, ahead)))))
+    )
     plan = plan._replace(weights=weights, notes=notes, widths=widths)
     return state._replace(plan=plan, drift=drift, status=state.status | status), folded
 

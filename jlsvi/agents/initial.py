@@ -77,7 +77,7 @@ def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
         state = State(spec, gram, rewards, lost, residuals, matrix, memory, drift, plan, zero, zero)
 
         # Only the rule knows how many weight vectors it keeps.
-        regression = state.regression(zero, memory.no_future(rewards[0]), notes)
+        regression = state.regression(zero, memory.nothing_ahead(rewards[0]), notes)
         weights, _ = rule.weights(regression, StepValues.of(agent, spec, plan, zero).step)
         weights = for_each_step(jnp.zeros(weights.shape, spec.dtype))
         return state._replace(plan=plan._replace(weights=weights))

@@ -11,7 +11,7 @@ from jlsvi.agents.exploration import Regression, Residuals
 from jlsvi.batching import at, read
 from jlsvi.data import Steps
 from jlsvi.gram import Factored, Gram
-from jlsvi.memory import Future, Memory
+from jlsvi.memory import Memory
 from jlsvi.precision import add_at, dot
 from jlsvi.spec import Spec
 
@@ -82,8 +82,9 @@ class State(NamedTuple):
         """How many backward passes have been made."""
         return self.plan.serial
 
-    def regression(self, design: Array, future: Future, later_notes: Any) -> Regression:
-        """One of the D regressions, given what the next step's values add to it."""
+    def regression(self, design: Array, ahead: Any, later_notes: Any) -> Regression:
+        """One of the D regressions, given what the memory made of the next step's values."""
+        future = self.memory.future(ahead, design)
         gram, rewards, residuals, matrix = at(
             (self.gram, self.rewards, self.residuals, self.matrix), design
         )

@@ -18,6 +18,7 @@ from jlsvi.batching import at, read
 from jlsvi.data import Episode, Steps
 from jlsvi.envs.dynamics import at_step
 from jlsvi.precision import astype, dot, float64_scope, floats, indices
+from jlsvi.pytree import Module
 from jlsvi.reductions import largest
 from jlsvi.spec import Spec
 from jlsvi.status import Status
@@ -43,7 +44,7 @@ class State(NamedTuple):
     status: Array
 
 
-class UCRLVTR(eqx.Module):
+class UCRLVTR(Module):
     """UCRL-VTR of Ayoub, Jia, Szepesvári, Wang and Yang (2020); `jlsvi.ucrl_vtr` is this class.
 
     It knows the mean rewards r and the kernels P_j, and learns the θ of P = Σθ_j·P_j. With

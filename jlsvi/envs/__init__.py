@@ -1,10 +1,10 @@
 """Environments: bundled problems, and adapters for a user's own."""
 
-import importlib
-from typing import Any
-
 from jlsvi.envs.bundled import combination_lock, deep_sea, random_linear, river_swim
+from jlsvi.envs.continuous import continuous_linear, point_mass
+from jlsvi.envs.gymnax import from_gymnax
 from jlsvi.envs.mdp import FiniteMDP
+from jlsvi.envs.mixture import hard_mixture, linear_mixture, wide_tree
 from jlsvi.envs.protocol import Environment, Model, Outcome
 from jlsvi.envs.tables import finite, from_npz
 from jlsvi.envs.toy_text import from_gymnasium
@@ -15,25 +15,16 @@ __all__ = [
     "Model",
     "Outcome",
     "combination_lock",
+    "continuous_linear",
     "deep_sea",
     "finite",
     "from_gymnasium",
+    "from_gymnax",
     "from_npz",
+    "hard_mixture",
+    "linear_mixture",
+    "point_mass",
     "random_linear",
     "river_swim",
+    "wide_tree",
 ]
-
-_LAZY = {
-    "from_gymnax": "gymnax",
-    "point_mass": "continuous",
-    "continuous_linear": "continuous",
-    "linear_mixture": "mixture",
-    "wide_tree": "mixture",
-    "hard_mixture": "mixture",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _LAZY:
-        return getattr(importlib.import_module(f"jlsvi.envs.{_LAZY[name]}"), name)
-    raise AttributeError(f"module 'jlsvi.envs' has no attribute {name!r}")

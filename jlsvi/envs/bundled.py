@@ -17,6 +17,14 @@ from jlsvi.spec import Spec
 
 _NEVER_ENDS = np.zeros((1, 1, 1, 1), bool)
 
+# Building a problem takes about 100 bytes for each entry of its largest table.
+MAX_ENTRIES = 10**8
+
+
+def _require_room(entries: int, sizes: str) -> None:
+    if entries > MAX_ENTRIES:
+        raise ValueError(f"a table of {entries:,} entries is past {MAX_ENTRIES:,}; lower {sizes}")
+
 
 def river_swim(num_states: int = 6, horizon: int = 20, *, features: Any = None) -> FiniteMDP:
     """RiverSwim, in Osband's form: a small reward near the start, and a large one upstream.
@@ -30,6 +38,7 @@ def river_swim(num_states: int = 6, horizon: int = 20, *, features: Any = None) 
         3.397264
     """
     states = checks.count("num_states", num_states, minimum=2)
+    _require_room(6 * states, "num_states")
     down_stay_up = np.tile([[1.0, 0.0, 0.0], [0.05, 0.6, 0.35]], (1, states, 1, 1))
     down_stay_up[0, 0, 1], down_stay_up[0, -1, 1] = (0.0, 0.4, 0.6), (0.4, 0.6, 0.0)
     neighbours = np.clip(np.arange(states)[:, None, None] + [-1, 0, 1], 0, states - 1)
@@ -49,7 +58,8 @@ def deep_sea(size: int, key: Array, *, features: Any = None) -> FiniteMDP:
     costs 0.01 / size, and in the last column also pays 1, so V* is 0.99.
     """
     size = checks.count("size", size)
-    right_action = jax.random.bits(key, (size, size, 1, 1), np.uint32) % 2
+    _require_room(2 * size**2, "size")
+    right_action = jax.random.bits(checks.key("key", key), (size, size, 1, 1), np.uint32) % 2
     column = np.arange(size).reshape(1, size, 1, 1)
     with float64_scope():
         goes_right = right_action == np.arange(2).reshape(1, 1, 2, 1)
@@ -69,7 +79,8 @@ def combination_lock(
     the dead state, and pays a misleading 0.1 half the time. V* is 1.
     """
     horizon, actions = checks.count("horizon", horizon), checks.count("num_actions", num_actions)
-    key = jax.random.key(0) if key is None else key
+    _require_room(6 * horizon * actions, "horizon or num_actions")
+    key = jax.random.key(0) if key is None else checks.key("key", key)
     combination = jax.random.bits(key, (horizon, 3, 1, 1), np.uint32) % actions
     is_live = np.array([True, True, False]).reshape(1, 3, 1, 1)
     is_last = (np.arange(horizon) == horizon - 1).reshape(-1, 1, 1, 1)
@@ -100,17 +111,25 @@ def random_linear(
     [0, 1]^d. It tests linearity and speed, not deep exploration. Memory is O(SAd).
     """
     sizes = {"num_states": num_states, "num_actions": num_actions, "dim": dim, "horizon": horizon}
+    sizes = {name: checks.count(name, size) for name, size in sizes.items()}
+    _require_room(sizes["num_states"] * sizes["num_actions"] * sizes["dim"], "num_states or dim")
     return _random_linear(
-        key,
+        checks.key("key", key),
         checks.positive("feature_concentration", feature_concentration),
         checks.positive("transition_concentration", transition_concentration),
-        *(checks.count(name, size) for name, size in sizes.items()),
+        *sizes.values(),
     )
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5, 6))
 def _random_linear(
-    key: Array, on_features: Array, on_states: Array, states: int, actions: int, dim: int, H: int
+    key: Array,
+    on_features: Array,
+    on_states: Array,
+    states: int,
+    actions: int,
+    dim: int,
+    horizon: int,
 ) -> FiniteMDP:
     gamma_key, reward_key = jax.random.split(key)
     with float64_scope():
@@ -123,7 +142,7 @@ def _random_linear(
     with float64_scope():
         features = jax.nn.softmax(floats(logs[:, :-1]), axis=-1)
         components = jax.nn.softmax(floats(logs[:, -1]).T, axis=-1)
-        spec = Spec(H, actions, features, (0.0, 1.0), num_states=states)
+        spec = Spec(horizon, actions, features, (0.0, 1.0), num_states=states)
         rewards = dot(features, floats(theta)).T[None]
         start = floats(start_distribution(0, states))
         return FiniteMDP(spec, LowRank(features.T, components), rewards, start)

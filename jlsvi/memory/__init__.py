@@ -4,13 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi.memory.base import Future, Memory, Valuation
+from jlsvi.memory.base import Memory, Valuation
 from jlsvi.memory.replay import Replay
 from jlsvi.memory.statistics import Flows, Statistics, Successors
 from jlsvi.precision import rounding_carrier
 from jlsvi.spec import Spec
 
-__all__ = ["Future", "Memory", "Replay", "Statistics", "Valuation", "empty"]
+__all__ = ["Memory", "Replay", "Statistics", "Valuation", "empty"]
 
 
 def empty(

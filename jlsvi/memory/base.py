@@ -55,11 +55,6 @@ class Memory(eqx.Module):
     # give the regression's residuals, and are None unless the exploration rule needs those.
     arrivals: Array | None
 
-    def no_future(self, weights: Array) -> Future:
-        """The sums for V = 0, given any array like one step's weights."""
-        squares = None if self.arrivals is None else jnp.zeros((), weights.dtype)
-        return Future(jnp.zeros_like(weights), squares)
-
     def has_room(self, steps: Steps) -> tuple[Array, Array]:
         """Which steps can be stored, and the status bits if a live one cannot."""
         return steps.live, jnp.zeros((), jnp.int32)
@@ -80,9 +75,17 @@ class Memory(eqx.Module):
         """Caches the newest states' widths as the rest are cached: from before `drops`."""
         return widths
 
+    def nothing_ahead(self, weights: Array) -> Any:
+        """What `back_up` gives for V = 0. `weights` is any array like one step's weights."""
+        raise NotImplementedError
+
+    def future(self, ahead: Any, design: Array) -> Future:
+        """A regression's sums, from what `back_up` gave at the next step."""
+        raise NotImplementedError
+
     def back_up(
         self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
-    ) -> tuple[Future, Array | None, Array | None]:
+    ) -> tuple[Any, Array | None, Array | None]:
         """Carries step h's value function to step h − 1.
 
         Args:
@@ -94,7 +97,7 @@ class Memory(eqx.Module):
             store: Whether `value` changes the widths, which must then be written back.
 
         Returns:
-            The sums over the transitions of step h − 1; the cache; and the scores `[A, S]` of
-            all states, if this memory values them all.
+            What `future` needs at step h − 1; the cache; and the scores `[A, S]` of all states, if
+            this memory values them all.
         """
         raise NotImplementedError

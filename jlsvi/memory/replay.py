@@ -105,6 +105,13 @@ class Replay(Memory):
         codes = read(self.next_codes, (chunk, ..., place))
         return widths.at[chunk, :, place].set(jax.vmap(before_drop)(gram, drops, codes))
 
+    def nothing_ahead(self, weights: Array) -> Future:
+        squares = None if self.arrivals is None else jnp.zeros((), weights.dtype)
+        return Future(jnp.zeros_like(weights), squares)
+
+    def future(self, ahead: Future, design: Array) -> Future:
+        return ahead
+
     def back_up(
         self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
     ) -> tuple[Future, Array | None, None]:
@@ -124,5 +131,5 @@ class Replay(Memory):
             return jax.tree.map(jnp.add, total, part), widths
 
         chunks = jnp.where(h > 0, self._chunks_in_use(design), 0)
-        nothing = self.no_future(jnp.zeros(gram.root.shape[:-1], spec.dtype))
+        nothing = self.nothing_ahead(jnp.zeros(gram.root.shape[:-1], spec.dtype))
         return *repeat(chunks, one_chunk, (nothing, widths)), None

@@ -36,16 +36,21 @@ class Statistics(Memory):
 
         return repeat(designs, one, widths)
 
+    def nothing_ahead(self, weights: Array) -> Array:
+        return jnp.zeros(self.flows.shape[-1], weights.dtype)
+
+    def future(self, ahead: Array, design: Array) -> Future:
+        return Future.of(self.total(design, ahead), at(self.arrivals, design), ahead)
+
     def back_up(
         self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
-    ) -> tuple[Future, Array | None, Array | None]:
-        last = len(self.flows) - 1
-        here, before = jnp.minimum(h, last), jnp.clip(h - 1, 0, last)
+    ) -> tuple[Array, Array | None, Array | None]:
+        here = jnp.minimum(h, len(self.flows) - 1)
         found = value(_all_codes(spec, h), at(widths, here))
         if store and widths is not None and found.widths is not None:
             widths = write(widths, here, found.widths)
-        moment = self.total(before, found.values)
-        return Future.of(moment, at(self.arrivals, before), found.values), widths, found.scores
+        # The values pass through the loop's carry, or XLA computes them anew for each successor.
+        return found.values, widths, found.scores
 
     def _arrived(self, steps: Steps) -> Array | None:
         if self.arrivals is None:

@@ -63,7 +63,8 @@ def absorbed(state: State, episodes: Episode, live: np.ndarray) -> State:
     return state._replace(
         gram=_updated(state.gram, **gram),
         rewards=_like(state.rewards, _sums(group, groups, steps.reward, table, row)),
-        residuals=state.residuals and Residuals(*map(_like, state.residuals, (squares, seen - fitted))),
+        residuals=state.residuals
+        and Residuals(*map(_like, state.residuals, (squares, seen - fitted))),
         matrix=_like(state.matrix, matrix),
         memory=memory,
         episodes=_like(state.episodes, len(live)),

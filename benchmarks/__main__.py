@@ -1,0 +1,3 @@
+from benchmarks.headline import main
+
+main()
