@@ -100,7 +100,7 @@ def scaling(sizes):
 
 def deep_sea(sizes):
     """Algorithm 1 at its default, against Algorithm 2 at its best β for each size."""
-    runs = {"Algorithm 1, default bonus": [], "Algorithm 2, best β": []}
+    runs = {"Algorithm 1, default": [], "Algorithm 2, best β": []}
     for size in sizes.seas:
         env = functools.partial(jlsvi.envs.deep_sea, size)
         first = sweep(jlsvi.lsvi_ucb(), env, sizes)
@@ -113,11 +113,11 @@ def deep_sea(sizes):
         means = draw_means(left, sizes.seas, [final_regret(x) for x in datasets], label)
         # The treasure is the only way to a mean return above one half.
         solved = [float((x.returns[:, -10:].mean("episode") > 0.5).mean()) for x in datasets]
-        right.plot(sizes.seas, solved, "o-", markersize=4)
+        right.plot(sizes.seas, solved, "o-", markersize=4, label=label)
         print(f"DeepSea {sizes.seas}, {label}: regret {means.round()}, solved {solved}")
     left.set(xlabel="size", ylabel=f"regret after {sizes.episodes} episodes", xticks=sizes.seas)
     right.set(xlabel="size", ylabel="share of seeds that solve it", xticks=sizes.seas)
-    left.legend(fontsize="small")
+    right.legend(fontsize="small", loc="lower left")
     figure.suptitle("DeepSea: the bonus has to be backed up")
     return figure
 
