@@ -69,6 +69,8 @@ def count(text, seeds):
         scopes = re.findall(r"episodes|backward|rollout|refresh", path)
         name = scopes[-1] if scopes else "other"
         kernels[name] = kernels.get(name, 0) + len(found)
+        if name == "refresh":  # It runs a few times in a whole run, and must keep a copy of Λ.
+            continue
         copies += sum(
             (operation == "copy" or "wrapped_copy" in rest)
             and size_in_bytes(result) > LARGE * seeds

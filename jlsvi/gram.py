@@ -10,9 +10,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jlsvi.batching import read
+from jlsvi.batching import read, repeat, write
 from jlsvi.data import Steps
 from jlsvi.precision import dot, first_true, indices
 
@@ -34,9 +34,10 @@ def rank_one_update(root: Array, phi: Array) -> tuple[Array, Array, Array]:
     seen = dot(root, phi)
     leverage = jnp.sum(seen**2)
     chosen = first_true(seen**2 >= PIVOT_SHARE * jnp.max(seen**2))
-    pivot, column, is_pivot = read(seen, chosen), read(root, chosen), indices(seen.size) == chosen
+    pivot, is_pivot = read(seen, chosen), indices(seen.size) == chosen
     length = jnp.where(pivot < 0, -1, 1) * jnp.sqrt(leverage)
-    solved = dot(seen, root)
+    # Indexing would give the same column, but XLA would then copy the factor before changing it.
+    solved, column = dot(seen, root), dot(is_pivot.astype(root.dtype), root)
     mirrored = (solved + length * column) / (leverage + length * pivot)
     drop = solved / jnp.sqrt(1 + leverage)
     turned = root - seen[:, None] * mirrored[None, :]
@@ -148,8 +149,12 @@ class DenseGram(Factored):
     def widths(self, codes: Array) -> Array:
         if codes.ndim == 2:
             return _lengths(self.root, codes)
+
         # One action at a time, or the products would take more memory than the whole state.
-        return lax.map(lambda of_action: _lengths(self.root, of_action), codes.swapaxes(0, 1))
+        def one(action: Array, widths: Array) -> Array:
+            return write(widths, action, _lengths(self.root, read(codes, (slice(None), action))))
+
+        return repeat(codes.shape[1], one, jnp.zeros_like(codes[0]))
 
 
 class BlockGram(Factored):

@@ -133,20 +133,22 @@ def backward_pass(
 def _catch_up(state: State) -> tuple[Array | None, Array | None, Drift | None]:
     """The cached widths, the drops that the pass must still apply to them, and the drift after."""
     widths, drift, memory, gram = state.plan.widths, state.drift, state.memory, state.gram
-    designs = len(state.rewards)
     if widths is None:
         return None, None, None
     if drift is None:
-        return memory.refresh(widths, state.spec, gram, designs), None, None
+        return memory.refresh(widths, state.spec, gram), None, None
     # The seeds of a batch refresh together: it costs no more than refreshing one of them.
     refresh = batch_max(drift.needs_refresh)
-    widths = memory.admit(widths, gram, drift.drop)
-    widths = memory.refresh(widths, state.spec, gram, jnp.where(refresh, designs, 0))
     assert isinstance(gram, Factored)
+    widths, anchor = repeat(  # At most one turn: unlike a branch, it copies nothing when not taken.
+        refresh,
+        lambda _, stale: (memory.refresh(stale[0], state.spec, gram), gram),
+        (memory.admit(widths, gram, drift.drop), drift.anchor),
+    )
     settled = Drift(
         drop=jnp.zeros_like(drift.drop),
         updates=jnp.zeros_like(drift.updates),
-        anchor=repeat(refresh, lambda _, old: gram, drift.anchor),  # a select would copy
+        anchor=anchor,
         shrinkage=jnp.where(refresh, 0, drift.shrinkage),
     )
     return widths, jnp.where(refresh, 0, drift.drop), settled

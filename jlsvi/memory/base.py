@@ -67,8 +67,8 @@ class Memory(eqx.Module):
         """A cache of widths, not yet filled."""
         raise NotImplementedError
 
-    def refresh(self, widths: Array, spec: Spec, gram: Gram, designs: Array | int) -> Array:
-        """Computes the first `designs` parts of the cache afresh."""
+    def refresh(self, widths: Array, spec: Spec, gram: Gram) -> Array:
+        """Computes the cache afresh."""
         raise NotImplementedError
 
     def admit(self, widths: Array, gram: Gram, drops: Array) -> Array:

@@ -83,7 +83,7 @@ class Replay(Memory):
         chunks, size = self.actions.shape
         return jnp.zeros((chunks, spec.num_actions, size), spec.dtype)
 
-    def refresh(self, widths: Array, spec: Spec, gram: Gram, designs: Array | int) -> Array:
+    def refresh(self, widths: Array, spec: Spec, gram: Gram) -> Array:
         def one_design(design: Array, widths: Array) -> Array:
             next_gram = at(gram, jnp.minimum(design + 1, len(self.sizes) - 1))
             first, _ = self._locate(design, 0)
@@ -93,7 +93,7 @@ class Replay(Memory):
 
             return repeat(self._chunks_in_use(design), one_chunk, widths)
 
-        return repeat(designs, one_design, widths)
+        return repeat(len(self.sizes), one_design, widths)
 
     def admit(self, widths: Array, gram: Gram, drops: Array) -> Array:
         def before_drop(gram: Gram, drop: Array, code: Array) -> Array:

@@ -27,14 +27,14 @@ class Statistics(Memory):
     def blank_widths(self, spec: Spec) -> Array:
         return jnp.zeros((len(self.flows), spec.num_actions, spec.num_states or 0), spec.dtype)
 
-    def refresh(self, widths: Array, spec: Spec, gram: Gram, designs: Array | int) -> Array:
+    def refresh(self, widths: Array, spec: Spec, gram: Gram) -> Array:
         if isinstance(gram, DiagonalGram):
             return gram.root
 
         def one(design: Array, widths: Array) -> Array:
             return write(widths, design, at(gram, design).widths(_all_codes(spec, design)))
 
-        return repeat(designs, one, widths)
+        return repeat(len(widths), one, widths)
 
     def nothing_ahead(self, weights: Array) -> Array:
         return jnp.zeros(self.flows.shape[-1], weights.dtype)
