@@ -84,7 +84,7 @@ def test_the_default_ridge(name, dtype):
     spec = jlsvi.Spec(2, 2, MAKERS[name](LOW, HIGH), (0, 1), obs=POINTS[0]).astype(dtype)
     with jax.enable_x64(True):
         ridge = default_ridge(spec, jnp.zeros(3, dtype))
-    expected = 1e-4 if (name, dtype) == ("fourier", "float64") else RELATIVE_RIDGE[dtype]
+    expected = 1e-3 if name == "fourier" else RELATIVE_RIDGE[dtype]
     assert_close(np.asarray(ridge) / expected, 1, 1e-6)
 
 

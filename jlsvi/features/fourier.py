@@ -29,8 +29,8 @@ class FourierBasis(Cosines):
 
     def norm(self, example: Array) -> Array:
         # The length is 1, but at the ridge that suits exact features, early fits swing wildly
-        # between the visited states. This raises it 100-fold; in float32 it is large already.
-        return floats(10 if example.dtype == np.float64 else 1, example.dtype)
+        # between the visited states. This raises it to 1e-3, where it is in float32 already.
+        return floats(1e3**0.5 if example.dtype == np.float64 else 1, example.dtype)
 
 
 def smoothest_waves(dim: int, size: int) -> np.ndarray:
@@ -56,8 +56,8 @@ def fourier_basis(low: Any, high: Any, size: int = 32, *, decay: Any = 0.0) -> F
     """The `size` smoothest functions cos(π c·u), where c holds whole numbers from 0.
 
     u is the observation, scaled to [0, 1] by its bounds and clipped there. The first function is
-    the constant. The longest feature vector, at `low`, has length 1. In float64 an agent's default
-    ridge is 1e-4 with this basis.
+    the constant. The longest feature vector, at `low`, has length 1. An agent's default ridge is
+    1e-3 with this basis.
 
     Args:
         low: The lowest observation: a pytree with its structure and shapes, or a flat list.

@@ -1,0 +1,58 @@
+"""The examples in scripts/ run, and their agents learn."""
+
+import importlib.metadata
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.slow
+
+SCRIPTS = Path(__file__).parents[1] / "scripts"
+
+
+@pytest.fixture
+def script(monkeypatch, capsys):
+    """Runs a script as a program, and gives its variables and what it printed."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        variables = runpy.run_path(str(SCRIPTS / name), run_name="__main__")
+        printed = capsys.readouterr().out
+        assert "healthy" in printed
+        return variables, printed
+
+    return run
+
+
+@pytest.fixture
+def gymnax():
+    pytest.importorskip("gymnax")
+    if importlib.metadata.version("gymnax").startswith("0."):
+        pytest.skip("needs gymnax 1.1")
+
+
+def test_parallel_gymnax(script, gymnax):
+    variables, _ = script("parallel_gymnax.py")
+    falls, state = np.asarray(variables["falls"]), variables["state"]
+    assert falls[-3:].sum() < falls[0] / 4
+    assert state.memory.sizes.tolist() == [64 * 10 * 25]
+
+
+def test_frozen_network(script):
+    returns = script("frozen_network.py")[0]["returns"]
+    assert returns[-20:].mean() > 13  # about 15 is the most there is
+
+
+def test_gymnasium_loop(script):
+    pytest.importorskip("gymnasium")
+    returns = script("gymnasium_loop.py")[0]["returns"]
+    assert np.mean(returns[-10:]) > 90  # of 100; about 22 at random
+
+
+def test_classic_control(script, gymnax):
+    _, printed = script("classic_control.py", "MountainCar-v0", "--seeds=1", "--episodes=30")
+    assert float(re.findall(r"median: *(\S+)", printed)[0]) > -170  # −200 at random
