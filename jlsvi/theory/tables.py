@@ -58,7 +58,7 @@ def current_widths(agent: LSVI, state: State) -> Array:
     if state.plan.widths is not None and agent.switch is None:
         return state.plan.widths
     blank = state.memory.blank_widths(state.spec)
-    return state.memory.refresh(blank, state.spec, state.gram, len(blank))
+    return state.memory.refresh(blank, state.spec, state.gram)
 
 
 def lay_out(agent: LSVI, state: State, widths: Array) -> Planned:
