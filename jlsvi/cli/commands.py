@@ -102,7 +102,7 @@ def sweep(
     built = experiment.build(settings, arguments, folder, _options_of(context))
     for line in built.notes:
         report.note(line)
-    running = {"out": out, "progress": progress, "batch_size": batch_size}
+    running: dict[str, Any] = {"out": out, "progress": progress, "batch_size": batch_size}
     with _saying_why_stopped():
         ds = jlsvi.sweep(built.agents, built.envs, **built.options, **running)
     if process.is_first():
@@ -172,7 +172,7 @@ def check(
         raise ValueError("check takes one environment, one agent and one value of each argument")
     [(label, learner)], [(where, env)] = built.agents.items(), built.envs.items()
     options = {name: built.options[name] for name in sizes}
-    chance = {} if p is None else {"p": p}
+    chance: dict[str, Any] = {} if p is None else {"p": p}
     if "agent" not in settings and label == experiment.DEFAULTS["agent"]:
         label, learner = "the theorem's agent", None
         if c is not None:
