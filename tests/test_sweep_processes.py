@@ -21,6 +21,7 @@ import jlsvi
 
 pytestmark = pytest.mark.slow
 
+# JLSVI_TEST_KILLS=20 makes the thorough check.
 KILLS = int(os.environ.get("JLSVI_TEST_KILLS", "3"))
 
 
@@ -128,16 +129,12 @@ def test_sigkill_at_random_moments_changes_nothing(launch, tmp_path):
         process.kill()
         finish(process, -signal.SIGKILL)
     assert list(tmp_path.glob("*/*.npz"))
-    finish(launch(out=tmp_path, copy=tmp_path / "copy.nc", **options))
-    finish(launch(copy=tmp_path / "uninterrupted.nc", **options))
-    found, expected = (xr.load_dataset(tmp_path / n) for n in ("copy.nc", "uninterrupted.nc"))
-    xr.testing.assert_identical(found, expected)
+    xr.testing.assert_identical(standard_sweep(out=tmp_path, **options), standard_sweep(**options))
     assert not list(tmp_path.rglob("*.part")) + list(tmp_path.rglob("*.damaged"))
 
 
 def test_a_result_that_the_disk_refuses_leaves_the_old_one(launch, tmp_path):
-    finish(launch(agent="bandit", out=tmp_path, seeds=2, batch_size=4))
-    before = jlsvi.load(tmp_path)
+    before = standard_sweep("bandit", out=tmp_path, seeds=2, batch_size=4)
     errors = finish(launch(agent="bandit", out=tmp_path, batch_size=4, largest_file=12_000), 1)
     assert "File too large; what is saved is intact" in errors
     xr.testing.assert_identical(jlsvi.load(tmp_path), before)
