@@ -120,7 +120,7 @@ def _read(path: Path) -> Rows:
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                is_whole = archive.testzip() is None
+                is_whole = archive.testzip() is None  # NumPy may stop short of a checksum
             arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
         except MemoryError:
             raise

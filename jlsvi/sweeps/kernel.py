@@ -82,7 +82,7 @@ class Kernel(NamedTuple):
         return NamedSharding(self.mesh, PartitionSpec())
 
     def lower(self) -> tuple[jax.stages.Lowered, jax.stages.Lowered]:
-        """`start(shared, own)` and `advance(shared, own, seeds, paused, stretch)`.
+        """`start(shared, own, seeds)` and `advance(shared, own, seeds, paused, stretch)`.
 
         `stretch` is the first episode, how many to play, and `log_every`. The result of `advance`
         is the new `paused`, and a log `[batch, rows]` for each variable, from the first episode's
@@ -93,18 +93,17 @@ class Kernel(NamedTuple):
         shared = {i: _placed(leaf, self.everywhere) for i, leaf in leaves.items()}
         seeds = jax.ShapeDtypeStruct((self.size,), np.int32, sharding=self.by_run)
         stretch = jax.ShapeDtypeStruct((3,), np.int32, sharding=self.everywhere)
-        start, advance = _jitted(self.mesh.devices.flat[0].platform)
 
         def trace(paused: Paused) -> jax.stages.Traced:
             paused = jax.tree.map(lambda leaf: _placed(leaf, self.by_run), paused)
-            return advance.trace(self, shared, own, seeds, paused, stretch)
+            return _advance.trace(self, shared, own, seeds, paused, stretch)
 
         with float64_scope():  # or JAX would read the float64 shapes as float32
-            first = start.trace(self, None, shared, own, seeds)
+            first = _start.trace(self, None, shared, own, seeds)
             later = trace(first.out_info)
             # A state that starts from Python numbers takes on its true types only in the loop.
             if _types(later.out_info[0]) != _types(first.out_info):
-                first = start.trace(self, _types(later.out_info[0]), shared, own, seeds)
+                first = _start.trace(self, _types(later.out_info[0]), shared, own, seeds)
                 later = trace(first.out_info)
         return first.lower(), later.lower()
 
@@ -123,6 +122,7 @@ def _start_one(blueprint: Blueprint, leaves: Leaves) -> Paused:
         return Paused(_without_specs(carry), jnp.zeros(()), jnp.zeros(()))
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _start(kernel: Kernel, types: Any, shared: Leaves, own: Leaves, seeds: Array) -> Paused:
     def one_run(shared: Leaves, own: Leaves, seed: Array) -> Paused:
         return _start_one(kernel.blueprint, shared | own)
@@ -136,6 +136,7 @@ def _start(kernel: Kernel, types: Any, shared: Leaves, own: Leaves, seeds: Array
     return jax.tree.unflatten(jax.tree.structure(paused), leaves)
 
 
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=4)
 def _advance(
     kernel: Kernel, shared: Leaves, own: Leaves, seeds: Array, paused: Paused, stretch: Array
 ) -> tuple[Paused, dict[str, Array]]:
@@ -194,14 +195,6 @@ def _over_batch(kernel: Kernel, one_run: Callable, common: Any, *by_run: Any) ->
     )
     with jax.enable_x64(kernel.blueprint.x64):
         return on_all(common, *by_run)
-
-
-@functools.cache
-def _jitted(platform: str) -> tuple[Any, Any]:
-    return (
-        jax.jit(_start, static_argnums=(0, 1)),
-        jax.jit(_advance, static_argnums=0, donate_argnums=4),
-    )
 
 
 def _placed(leaf: Any, sharding: NamedSharding, *leading: int) -> jax.ShapeDtypeStruct:

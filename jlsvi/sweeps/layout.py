@@ -7,11 +7,6 @@ import jax
 import numpy as np
 
 
-def is_key(leaf: Any) -> bool:
-    """Whether `leaf` is a typed random key, which NumPy cannot hold."""
-    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def size_of(tree: Any) -> int:
     """The bytes in a pytree of arrays, or of their shapes."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
@@ -45,8 +40,9 @@ def split(name: str, tree: Any) -> tuple[Layout, list[np.ndarray]]:
                 f"{name} must be a pytree of arrays and numbers, but holds a "
                 f"{type(leaf).__name__}; use an equinox.Module, and mark other fields static"
             )
-        kinds.append(jax.random.key_impl(leaf) if is_key(leaf) else None)
-        bits = jax.random.key_data(leaf) if is_key(leaf) else leaf
+        is_key = jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
+        kinds.append(jax.random.key_impl(leaf) if is_key else None)
+        bits = jax.random.key_data(leaf) if is_key else leaf
         kind = jax.typeof(bits)
         shapes.append(jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type))
         arrays.append(np.asarray(bits, kind.dtype))
