@@ -88,7 +88,7 @@ def rollout(agent: Agent, state: Any, env: Environment, key: Array) -> Episode:
 
 
 class Runner(eqx.Module):
-    """A run in two parts, `start` and `advance`, so that a sweep can pause it anywhere."""
+    """A run in two parts, `start` and `play`, so that a sweep can pause it anywhere."""
 
     agent: Agent
     env: Environment
@@ -128,19 +128,16 @@ class Runner(eqx.Module):
             diagnostics=self.diagnostics and self.diagnostics.start(agent, env, state),
         )
 
-    @jax.named_scope("episodes")
-    def advance(self, carry: Carry, key: Array, first: Any, count: int) -> tuple[Carry, Record]:
-        """Plays episodes `first` to `first + count - 1`. Splitting a run changes no draw."""
-        optimal = exact.optimal_values(self.env) if self.has_regret else None
+    def optimal_values(self) -> Array | None:
+        """What `play` measures regret against."""
+        return exact.optimal_values(self.env) if self.has_regret else None
 
-        def one_episode(carry: Carry, k: Array) -> tuple[Carry, Record]:
-            return self._play(carry, jax.random.fold_in(key, k), optimal)
-
-        return lax.scan(one_episode, carry, first + indices(count))
-
-    def _play(self, carry: Carry, key: Array, optimal: Array | None) -> tuple[Carry, Record]:
+    def play(
+        self, carry: Carry, key: Array, k: Array, optimal: Array | None
+    ) -> tuple[Carry, Record]:
+        """Episode `k` of the run that has `key`. Pausing between episodes changes no draw."""
         agent, env = self.agent, self.env
-        plan_key, play_key = jax.random.split(key)
+        plan_key, play_key = jax.random.split(jax.random.fold_in(key, k))
         planned, values = self._plan(carry, plan_key)
         episode = rollout(agent, planned, env, play_key)
         state = agent.observe(planned, episode)
@@ -219,6 +216,10 @@ def run(
 
 @functools.partial(jax.jit, static_argnums=3)
 def _run(runner: Runner, key: Array, state: Any, episodes: int) -> Run:
-    carry, records = runner.advance(runner.start(episodes, state), key, 0, episodes)
+    start, optimal = runner.start(episodes, state), runner.optimal_values()
+    with jax.named_scope("episodes"):
+        carry, records = lax.scan(
+            lambda carry, k: runner.play(carry, key, k, optimal), start, indices(episodes)
+        )
     returns, regret, recorded, diagnostics = records
     return Run(returns, regret, carry.state, carry.status, recorded, diagnostics)

@@ -13,7 +13,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jlsvi.batching import write
 from jlsvi.precision import float64_scope
-from jlsvi.regret import optimal_values
 from jlsvi.runner import Carry, Runner
 from jlsvi.spec import Spec
 from jlsvi.sweeps.layout import Layout
@@ -144,12 +143,12 @@ def _advance(
         shared, (first, count, log_every) = common
         runner, key = kernel.blueprint.runner(shared | own), jax.random.key(seed)
         fresh = runner.start(kernel.blueprint.episodes)  # all but its specs is dead code
-        optimal = optimal_values(runner.env) if runner.has_regret else None
+        optimal = runner.optimal_values()
 
         @jax.jit
         def play(paused: Paused, k: Array) -> tuple[Paused, dict[str, Array]]:
             carry = _with_specs(paused.carry, fresh)
-            carry, record = runner._play(carry, jax.random.fold_in(key, k), optimal)
+            carry, record = runner.play(carry, key, k, optimal)
             with float64_scope():
                 returns = jnp.where(k % log_every == 0, 0, paused.returns) + record.returns
                 regret = paused.regret if record.regret is None else paused.regret + record.regret
