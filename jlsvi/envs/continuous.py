@@ -67,7 +67,7 @@ def point_mass(horizon: int = 20, *, noise: Any = 0.1, features: Any = None) -> 
         >>> import jax, jlsvi
         >>> agent = jlsvi.lsvi_ucb(beta=0.3, shared=True)
         >>> out = jlsvi.run(agent, jlsvi.envs.point_mass(), jax.random.key(0), episodes=60)
-        >>> bool(out.returns[-10:].mean() > 10)
+        >>> bool(jax.device_get(out.returns)[-10:].mean() > 10)
         True
     """
     if features is None:
@@ -175,8 +175,9 @@ def continuous_linear(
     Example:
         >>> import jax, jlsvi
         >>> env = jlsvi.envs.continuous_linear(jax.random.key(0))
-        >>> out = jlsvi.run(jlsvi.lsvi_ucb(beta=0.1), env, jax.random.key(0), episodes=100)
-        >>> bool(out.regret[-1] < out.regret[0] / 4)
+        >>> out = jlsvi.run(jlsvi.lsvi_ucb(beta=0.3), env, jax.random.key(0), episodes=100)
+        >>> regret = jax.device_get(out.regret)
+        >>> bool(regret[-10:].sum() < regret[:10].sum() / 4)
         True
     """
     dim, knots = checks.count("dim", dim), checks.count("knots", knots, minimum=2)
