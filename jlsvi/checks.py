@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jlsvi.precision import floats
+from jlsvi.precision import float64_scope, floats
 
 # Rows that were normalised in float32, or typed to six digits, pass.
 PROBABILITY_TOLERANCE = 1e-5
@@ -25,6 +25,14 @@ def is_traced(*values: Any) -> bool:
 def library(*values: Any) -> Any:
     """NumPy for known values, since it needs no compiling, and `jax.numpy` for traced ones."""
     return jax.numpy if is_traced(values) else np
+
+
+def joined(value: Any) -> Any:
+    """A list that `jit` has turned into tracers as one array, and anything else as it is."""
+    if not isinstance(value, list) or not is_traced(value):
+        return value
+    with float64_scope():
+        return jax.numpy.stack([joined(entry) for entry in value])
 
 
 def key(name: str, value: Any) -> Array:
@@ -125,7 +133,7 @@ def is_index(array: np.ndarray, size: int) -> np.ndarray:
 
 
 def index(name: str, value: Any, size: int, where: Any = True) -> Any:
-    """Whole numbers from 0 to `size - 1`, as int32. Only the entries in `where` must be."""
+    """Whole numbers from 0 to `size - 1`, as int32. Those outside `where` may be −1."""
     if is_traced(value, where):
         value = jax.numpy.asarray(value)
         if value.dtype.kind not in "iub":
@@ -136,7 +144,7 @@ def index(name: str, value: Any, size: int, where: Any = True) -> Any:
         raise ValueError(f"{name} must hold integers, not {array.dtype.name} values")
     good = is_index(array, size)
     require(name, array, good | ~np.asarray(where), f"an integer from 0 to {size - 1}")
-    return np.where(good, array, 0).astype(np.int32)
+    return np.where(good, array, -1).astype(np.int32)
 
 
 def distribution(name: str, weights: Any) -> Any:

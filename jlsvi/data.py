@@ -53,6 +53,7 @@ class Steps(NamedTuple):
 
     design: Array  # [n], which regression takes it: h, or 0 if all steps share one
     code: Array  # [n, *code]
+    is_first: Array  # [n], whether h is 0
     action: Array  # [n]
     reward: Array  # [n]
     next_state: Array  # [n], its index if states are finite
@@ -100,7 +101,7 @@ def _flags(name: str, flags: Any, shape: tuple[int, ...], default: bool) -> Any:
 
 def from_episode(spec: Spec, episode: Episode) -> Transitions:
     """The H transitions of an episode, in order."""
-    shape = (spec.horizon,)
+    episode, shape = Episode(*map(checks.joined, episode)), (spec.horizon,)
     checks.shape("actions", episode.actions, {"[H]": shape})
     terminated = _flags("terminated", episode.terminated, shape, False)
     ended = terminated | _flags("truncated", episode.truncated, shape, False)
@@ -162,7 +163,8 @@ def encode(spec: Spec, data: Transitions, shared: bool) -> tuple[Steps, Array]:
     in_range &= (data.action >= 0) & (data.action < spec.num_actions)
     if spec.num_states:
         obs, next_obs = zero_unless(in_range, obs), zero_unless(in_range & continues, next_obs)
-    h = zero_unless(in_range, data.h)
+    # A refused step keeps its h, so that the steps of an episode never meet in one regression.
+    h = jnp.clip(data.h, 0, spec.horizon - 1)
     code = jax.vmap(spec.encode)(h, obs)
     next_code = jax.vmap(spec.encode)(h + 1, next_obs)
 
@@ -179,6 +181,7 @@ def encode(spec: Spec, data: Transitions, shared: bool) -> tuple[Steps, Array]:
         steps = Steps(
             design=jnp.zeros_like(h) if shared else h,
             code=code,
+            is_first=h == 0,
             action=zero_unless(live, data.action),
             reward=data.reward,
             next_state=next_obs if spec.num_states else jnp.zeros_like(h),

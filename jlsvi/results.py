@@ -1,5 +1,6 @@
 """From the dataset of a sweep to a table. Failed runs are counted, and never averaged in."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -80,7 +81,8 @@ def summary(
             columns |= {"baseline": agents[reference], **dict(paired)}
         dims = score.dims[:-1]
         points = pd.MultiIndex.from_product([score[dim].values for dim in dims] or [np.zeros(1)])
-        labels = {dim: points.get_level_values(i) for i, dim in enumerate(dims)}
+        titles = [f"grid {dim}" if dim in columns else dim for dim in dims]
+        labels = {title: points.get_level_values(i) for i, title in enumerate(titles)}
         cells = {
             name: np.broadcast_to(x, failed.shape).ravel() for name, x in (where | columns).items()
         }
@@ -105,15 +107,18 @@ def scores(ds: xr.Dataset, metric: str) -> xr.DataArray:
     else:
         ends = ds.episode.values
         first = 0 if metric == "return" else np.searchsorted(5 * ends, 4 * ends[-1], "right")
-        lengths = xr.DataArray(window_lengths(ends)[first:], dims="episode")
+        lengths = xr.DataArray(window_lengths(ds)[first:], dims="episode")
         score = ds.returns.isel(episode=slice(first, None)).dot(lengths) / lengths.sum()
     return score.where(ds.status == 0)
 
 
-def window_lengths(ends: np.ndarray) -> np.ndarray:
+def window_lengths(ds: xr.Dataset) -> np.ndarray:
     """How many episodes each logged point covers, also in a slice that starts late."""
+    ends = ds.episode.values
     lengths = np.diff(ends, prepend=0)
-    if len(ends) > 2:  # only the last window may be shorter than the others
+    if "configuration" in ds.attrs:
+        lengths[0] = (ends[0] - 1) % json.loads(ds.attrs["configuration"])["log_every"] + 1
+    elif len(ends) > 2:  # only the last window may be shorter than the others
         lengths[0] = min(lengths[:2])
     return lengths
 

@@ -1,6 +1,7 @@
 """One run of an agent in an environment, as a pure function."""
 
 import functools
+import operator
 from typing import Any, NamedTuple, Protocol
 
 import equinox as eqx
@@ -11,11 +12,12 @@ from jax import Array, lax
 
 from jlsvi import checks
 from jlsvi import regret as exact
-from jlsvi.agents import LSVI, Agent
+from jlsvi.agents import LSVI, Agent, State
 from jlsvi.agents.backward import backward_pass
+from jlsvi.agents.protocol import usable_by
 from jlsvi.batching import batch_max, read
 from jlsvi.data import Episode, before_the_end, zero_unless
-from jlsvi.envs import Environment, FiniteMDP
+from jlsvi.envs import Environment, FiniteMDP, Outcome
 from jlsvi.memory import Statistics
 from jlsvi.precision import astype, float64_scope, floats, indices
 from jlsvi.spec import Spec
@@ -72,7 +74,7 @@ def rollout(agent: Agent, state: Any, env: Environment, key: Array) -> Episode:
     def one_step(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
         (env_state, obs), (h, act_key, step_key) = carry, inputs
         action = jnp.asarray(agent.act(state, h, obs, act_key)).astype(np.int32)
-        env_state, obs, reward, *flags = env.step(env_state, h, action, step_key)
+        env_state, obs, reward, *flags = Outcome(*env.step(env_state, h, action, step_key))
         flags = [jnp.asarray(flag, bool) for flag in flags]
         return (env_state, obs), (obs, action, floats(reward, env.spec.dtype), *flags)
 
@@ -119,7 +121,14 @@ class Runner(eqx.Module):
         if state is None:
             # Exact regret needs the values of all states, so replay would save nothing.
             values_all = type(agent) is LSVI and self.has_regret and env.spec.num_states
-            state = agent.init(env.spec, None if values_all else episodes)  # type: ignore[arg-type]
+            state = agent.init(usable_by(agent, env.spec), None if values_all else episodes)  # type: ignore[arg-type]
+        elif isinstance(agent, LSVI):
+            agent.check_state(state)
+            sizes = operator.attrgetter("horizon", "num_states", "num_actions")
+            if sizes(state.spec) != sizes(env.spec):
+                raise ValueError(
+                    f"state is for (H, S, A) = {sizes(state.spec)}, but env has {sizes(env.spec)}"
+                )
         keeps_values = self.has_regret and self._switches
         return Carry(
             state=state,
@@ -140,7 +149,7 @@ class Runner(eqx.Module):
         plan_key, play_key = jax.random.split(jax.random.fold_in(key, k))
         planned, values = self._plan(carry, plan_key)
         episode = rollout(agent, planned, env, play_key)
-        state = agent.observe(planned, episode)
+        state = agent.observe(planned, usable_by(agent, episode))
         memory, measured, regret = carry.diagnostics, None, None
         if self.diagnostics is not None:
             memory, measured = self.diagnostics.measure(memory, agent, env, planned, episode, state)
@@ -201,7 +210,8 @@ def run(
         regret: Whether to compute exact regret, where the environment has a model.
         record: Whether to keep every episode.
         diagnostics: What else to measure in each episode.
-        state: An agent's state to carry on from. It needs the capacity for the new episodes.
+        state: An agent's state to carry on from. A replay memory is grown as needed, except
+            under `jit` or `vmap`, where it must have the capacity already.
 
     Example:
         >>> import jax, jlsvi
@@ -211,7 +221,17 @@ def run(
         (4, 50)
     """
     runner = Runner(agent, env, diagnostics, bool(regret), bool(record))
-    return _run(runner, checks.key("key", key), state, checks.count("episodes", episodes))
+    episodes = checks.count("episodes", episodes)
+    for name, tree in ("agent", agent), ("env", env):
+        for leaf in jax.tree.leaves(tree):
+            if not eqx.is_array_like(leaf):
+                raise ValueError(
+                    f"{name} must be a pytree of arrays, but is or holds a {type(leaf).__name__}; "
+                    "make it an equinox.Module, with static fields for all else"
+                )
+    if isinstance(state, State):
+        state = state.with_room_for(episodes)
+    return _run(runner, checks.key("key", key), state, episodes)
 
 
 @functools.partial(jax.jit, static_argnums=3)

@@ -86,7 +86,7 @@ class Spec(eqx.Module):
         self.num_states = num_states
         if num_states is None and obs is None:
             raise ValueError("give obs, an example observation, or num_states if they are indices")
-        self.obs = jnp.zeros((), np.int32) if num_states else jax.tree.map(jnp.asarray, obs)
+        self.obs = jnp.zeros((), np.int32) if num_states else _example(obs)
         jax.eval_shape(lambda: self.features.encode(indices(1)[0], self.obs, self.num_actions))
 
     @property
@@ -127,17 +127,28 @@ class Spec(eqx.Module):
         if self.num_states:
             checks.shape(name, obs, {"state indices": leading})
             return checks.index(name, obs, self.num_states, where)
+        parts = [checks.joined(part) for part in self.obs_parts(name, obs)]
+        for part, example in zip(parts, jax.tree.leaves(self.obs), strict=True):
+            checks.shape(name, part, {"the example's": (*leading, *example.shape)})
+        arrays = [part if hasattr(part, "dtype") else jnp.asarray(part) for part in parts]
+        return jax.tree.unflatten(jax.tree.structure(self.obs), arrays)
+
+    def obs_parts(self, name: str, obs: Any) -> list:
+        """What stands in `obs` for each array of the example observation."""
         structure: Any = jax.tree.structure(self.obs)
         try:
-            parts = structure.flatten_up_to(obs)
+            return structure.flatten_up_to(obs)
         except ValueError:
             raise ValueError(f"{name} must have the example's structure, {structure}") from None
-        for part, example in zip(parts, jax.tree.leaves(self.obs), strict=True):
-            if not isinstance(part, list | tuple | dict) or not checks.is_traced(part):
-                checks.shape(name, part, {"the example's": (*leading, *example.shape)})
-        return structure.unflatten(
-            [part if hasattr(part, "dtype") else jnp.asarray(part) for part in parts]
-        )
+
+
+def _example(obs: Any) -> Any:
+    """A list of numbers is one array, and not a pytree of scalars."""
+
+    def is_numbers(node: Any) -> bool:
+        return isinstance(node, list) and all(np.ndim(x) == 0 for x in jax.tree.leaves(node))
+
+    return jax.tree.map(jnp.asarray, obs, is_leaf=is_numbers)
 
 
 def _reward_range(pair: Any) -> tuple[Array, Array]:
@@ -158,10 +169,18 @@ def _feature_map(features: Any, horizon: int, num_states: int | None, actions: i
         if not callable(features):
             return _table(checks.numbers("features", features), horizon, num_states, actions)
         features = from_callable(features)
+    if isinstance(features, Table):
+        tables, states, *code = features.by_state.shape
+        fits = (
+            tables in (1, horizon) and num_states in (None, states) and code[1:] in ([], [actions])
+        )
+        if not fits:
+            raise ValueError("features is the Table of a problem with other sizes; give [S,A,d]")
     if num_states is None or isinstance(features, Table):
         return features
-    codes = jax.vmap(lambda state: features.encode(indices(1)[0], state, actions))
-    with_steps = jax.vmap(codes)(indices(num_states)[None])
+    codes = jax.vmap(lambda h, state: features.encode(h, state, actions), (None, 0))
+    steps = indices(1 if features.stationary else horizon)
+    with_steps = jax.vmap(codes, (0, None))(steps, indices(num_states))
     return Table(floats(checks.numbers("features", with_steps)), features.form)
 
 

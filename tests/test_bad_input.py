@@ -137,3 +137,45 @@ def test_an_overflow_marks_only_its_own_run():
     out = jax.vmap(run)(jnp.array([0.5, jnp.inf, jnp.nan]))
     assert np.asarray(out.status).tolist() == [0, Status.NON_FINITE, Status.NON_FINITE]
     assert_close(np.asarray(out.returns)[0], run(0.5).returns)
+
+
+@pytest.mark.parametrize(
+    ("maker", "user"),
+    [
+        (jlsvi.epsilon_greedy(), jlsvi.lsvi_ucb(0.3)),
+        (jlsvi.lsvi_ucb(0.3), jlsvi.lsvi_ucb()),
+        (jlsvi.lsvi_ucb(0.3), jlsvi.lsvi_ucb(0.3, shared=True)),
+        (jlsvi.lsvi_phe(draws=4), jlsvi.lsvi_phe(draws=2)),
+    ],
+)
+def test_another_agents_state_is_refused(maker, user):
+    env = envs.finite(P, R, 2)
+    with pytest.raises(ValueError, match="made by another kind of agent"):
+        jlsvi.run(user, env, KEY, 2, state=maker.init(env.spec))
+
+
+def test_run_and_act_name_what_does_not_fit():
+    agent, env = jlsvi.lsvi_ucb(), envs.finite(P, R, 2)
+    state = agent.init(env.spec)
+    with pytest.raises(ValueError, match="the state holds float32"):
+        jlsvi.run(agent, env, KEY, 2, state=jax.device_get(state))
+    with pytest.raises(ValueError, match=r"state is for \(H, S, A\) = \(2, 2, 3\)"):
+        jlsvi.run(agent, envs.river_swim(3, 2), KEY, 2, state=state)
+    with pytest.raises(ValueError, match="key must be one key"):
+        agent.act(state, 0, 0, jax.random.split(KEY))
+    with pytest.raises(ValueError, match="Table of a problem with other sizes"):
+        envs.river_swim(features=envs.finite(P, R, 2, features=P).spec.features)
+
+
+def test_known_bad_states_are_flagged_when_the_flags_are_traced():
+    agent = jlsvi.lsvi_ucb()
+    state = agent.init(jlsvi.Spec(2, 3, None, (0, 1), num_states=2))
+    observe = jax.jit(lambda flags: agent.observe(state, Episode([0, 9, 9], [0, 0], [0, 0], flags)))
+    assert int(observe(np.zeros(2, bool)).status) == Status.OUT_OF_RANGE
+
+
+def test_lists_are_arrays():
+    agent = jlsvi.lsvi_ucb(0.0, 1.0)
+    state = agent.init(jlsvi.Spec(1, 1, lambda x: x, (0, 1), obs=[0.0, 0.0]), 1)
+    state = jax.jit(agent.observe)(state, Episode([[0.0, 1.0], [0.0, 0.0]], [0], [1.0]))
+    assert_close(agent.q_values(agent.plan(state, KEY), 0, [0.0, 1.0]), [0.5])

@@ -240,3 +240,25 @@ def test_a_real_process_fills_the_cache_and_exits_with_the_status(tmp_path):
     assert "ridge is -1" in done.stderr
     assert "Traceback" not in done.stderr
     assert os.listdir(tmp_path / "jlsvi")
+
+
+def test_default_in_a_list_is_each_agents_own(command, sweep):
+    command("sweep wide-tree --agent ucrl-vtr,lsvi-ucb --ridge default,0.5")
+    ridges = [agent.ridge and float(agent.ridge) for agent in sweep.call_args.args[0].values()]
+    assert ridges == [1.0, 0.5, None, 0.5]
+
+
+def test_a_count_of_seeds_with_a_thousands_comma_is_refused(command, sweep):
+    status, _, remarks = command("sweep river-swim --seeds 1,500")
+    assert status == 2
+    assert "write a count without commas" in remarks
+
+
+def test_plot_overwrites_nothing_beside_a_copied_result(command):
+    Path("paper").mkdir()
+    result = Path(__file__).parent / "data/sweep-format-1/result.nc"
+    Path("paper/result.nc").write_bytes(result.read_bytes())
+    for name in "summary.csv", "notes.tex":
+        Path("paper", name).write_text("mine")
+    assert command("plot paper/result.nc")[0] == 2
+    assert Path("paper/summary.csv").read_text() == "mine"

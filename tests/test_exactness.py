@@ -164,3 +164,26 @@ def test_switch_plans_exactly_when_a_determinant_has_grown(dim, capacity):
         phi = problem.features[np.arange(3), episode[0][:-1], episode[1]]
         gram = gram + phi[:, :, None] * phi[:, None, :]
     assert 2 < int(state.plans) == len(planned_at) < 20
+
+
+def test_run_grows_a_replay_memory_to_carry_on():
+    problem = reference.random_problem(7, 200, 2, 3, 3)
+    agent, env, key = jlsvi.lsvi_ucb(0.3, 1e-3), env_of(problem), jax.random.key(0)
+    first = jlsvi.run(agent, env, key, 20, regret=False, record=True)
+    second = jlsvi.run(agent, env, key, 20, regret=False, record=True, state=first.state)
+    assert isinstance(second.state.memory, Replay)
+    assert (int(second.status), int(second.state.episodes)) == (0, 40)
+    parts = [jax.tree.map(np.asarray, out.episodes) for out in (first, second)]
+    episodes = [episode for part in parts for episode in zip(*part, strict=True)]
+    expected, _ = reference.lsvi(problem, episodes, 0.3, 1e-3)
+    assert_close(table(agent, agent.plan(second.state, key)), expected)
+
+
+def test_a_feature_map_that_reads_the_step_is_tabulated_for_each():
+    class ByStep(jlsvi.features.FeatureMap):
+        form = "block"
+
+        def encode(self, h, obs, num_actions):
+            return jnp.stack([1 + h, obs])
+
+    assert_close(jlsvi.Spec(3, 2, ByStep(), (0, 1), num_states=3).encode(2, 1), [3, 1])

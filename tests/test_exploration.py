@@ -168,3 +168,14 @@ def test_a_users_agent_gets_exact_regret():
     out = jlsvi.run(AlwaysLeft(), jlsvi.envs.river_swim(), KEY, 3)
     assert_close(out.regret, np.full(3, 3.3972639591508393 - 0.1), 1e-14)
     assert (int(out.state), int(out.status)) == (3, 0)
+
+
+def test_a_users_agent_can_compute_with_rewards_while_x64_is_off():
+    class Adder(AlwaysLeft):
+        def init(self, spec, capacity):
+            return spec.reward_range[1] * 0
+
+        def observe(self, state, episode):
+            return state + episode.rewards[jnp.argmax(episode.rewards)]
+
+    assert_close(jlsvi.run(Adder(), jlsvi.envs.river_swim(), KEY, 3).state, 0.015, 1e-7)

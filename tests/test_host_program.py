@@ -52,10 +52,7 @@ def test_a_truncated_step_backs_up_from_its_last_observation():
 @pytest.mark.parametrize("observe", [AGENT.observe, observe_traced], ids=["eager", "jit"])
 @pytest.mark.parametrize("end", ["terminated", "truncated"])
 @pytest.mark.parametrize("padding", [1, -1])
-def test_steps_after_the_end_add_nothing(padding, end, observe, request):
-    if padding < 0 and observe is observe_traced:
-        reason = "data.encode moves such a step to h = 0, where it undoes that step's Gram update"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_steps_after_the_end_add_nothing(padding, end, observe):
     ended = GOOD._replace(**{end: FIRST})
     junk = ended._replace(
         obs=np.float32([1, 2, np.nan, np.inf]),

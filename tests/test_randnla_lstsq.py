@@ -177,3 +177,8 @@ def test_float32_stays_float32_under_jit_and_traced_nan_is_flagged():
 def test_bad_input_is_refused(change, message):
     with pytest.raises(ValueError, match=message):
         lstsq(**{"a": np.ones((5, 2)), "b": np.ones(5), **change})
+
+
+def test_normal_equations_keep_every_direction_of_float32_input():
+    a = np.float32(np.random.default_rng(0).normal(size=(10_000, 3)) * [1, 1, 200])
+    assert_close(lstsq(a, a.sum(axis=1), method="normal").x, np.ones(3), 1e-4)

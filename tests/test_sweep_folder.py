@@ -300,3 +300,27 @@ def test_format_1_always_opens(tmp_path):
     assert saved.episode.values.tolist() == [30, 60, 90, 100]
     assert not saved.status.any()
     assert saved.cumulative_regret.sum() == pytest.approx(8057.365968779855, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "def values(self, fit, width, step): return [fit * (lambda: NUMBER)()] * 2",
+        "def values(self, fit, width, step, c=NUMBER): return [fit * c] * 2",
+        "SCALE = NUMBER",
+    ],
+)
+def test_every_number_that_a_users_rule_reads_is_in_the_configuration(body):
+    def configuration(number):
+        names = {"jlsvi": jlsvi, "NUMBER": number, "__name__": __name__}
+        exec(f"class Rule(jlsvi.Exploration):\n    {body}", names)
+        agent, env = jlsvi.lsvi(names["Rule"]()), jlsvi.envs.river_swim(2, 2)
+        return configuration_of(Design(agent, env, 5, 1, None, True, 1, None))
+
+    assert configuration(1.0) == configuration(1.0) != configuration(2.0)
+
+
+def test_asking_for_fewer_seeds_warns(tmp_path):
+    bandits(tmp_path, seeds=4)
+    with pytest.warns(UserWarning, match="now leaves out 2 seeds"):
+        bandits(tmp_path, seeds=2)

@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 # Called for h = H − 1 … 0 with a carry, h and the actions' odds [A, S], and returns the next carry.
 Fold = Callable[[Any, Array, Array], Any]
 
+FOREIGN_STATE = (
+    "the state was made by another kind of agent; start from this agent's init, or give it the "
+    "other's episodes with jlsvi.fit"
+)
+
 
 class StepValues(NamedTuple):
     """Turns one step's fits and widths into Q, V and the policy, for planning and acting alike."""
@@ -96,6 +101,10 @@ def backward_pass(
         gram, rule = regression.gram, StepValues.of(agent, spec, plan._replace(notes=all_notes), h)
         weights, notes = agent.exploration.weights(regression, rule.step)
         weights, notes = astype((weights, notes), spec.dtype)
+        if jax.tree.map(jnp.shape, (weights, notes)) != jax.tree.map(
+            lambda stack: stack.shape[1:], (all_weights, all_notes)
+        ):
+            raise ValueError(f"{FOREIGN_STATE}; a rule's notes must keep their initial shapes")
         rule = rule._replace(step=rule.step._replace(notes=notes))
 
         def value(codes: Any, widths: Array | None) -> Valuation:

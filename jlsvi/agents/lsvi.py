@@ -101,7 +101,8 @@ class LSVI(Module):
     @float64_scope()
     def plan(self, state: State, key: Array) -> State:
         """The backward pass. Call it after `observe` and before `act`."""
-        agent = self._checked(state)
+        self.check_state(state)
+        agent, key = astype(self, self.dtype), checks.key("key", key)
         if agent.switch is None:
             return backward.backward_pass(agent, state, key)[0]
         return backward.plan_if_due(agent, state, key, agent.switch)
@@ -124,11 +125,11 @@ class LSVI(Module):
 
     def act(self, state: State, h: ArrayLike, obs: Any, key: Array) -> Array:
         """An int32 action, drawn from `policy`."""
-        return self._ask("act", state, h, obs, key)
+        return self._ask("act", state, h, obs, checks.key("key", key))
 
     def observe(self, state: State, episode: Episode) -> State:
         """Learns from one episode."""
-        self._checked(state, cast=False)
+        self.check_state(state)
         return self._learn(state, data.from_episode(state.spec, episode), not self.shared)
 
     def observe_steps(
@@ -147,12 +148,12 @@ class LSVI(Module):
         `h` is each transition's step within its own episode. `next_obs` must be the true next
         observation, not one from after a reset. Where `mask` is false nothing is added.
         """
-        self._checked(state, cast=False)
+        self.check_state(state)
         loose = data.from_loose(state.spec, h, obs, action, reward, next_obs, terminated, mask)
         return self._learn(state, loose, False)
 
-    def _checked(self, state: State, cast: bool = True) -> "LSVI":
-        """This agent in its own dtype, once `state` is known to be whole and of its kind."""
+    def check_state(self, state: State) -> None:
+        """Refuses a state that has lost precision, or that another kind of agent made."""
         if not isinstance(state, State):
             raise ValueError(f"state must come from agent.init, but is a {type(state).__name__}")
         learned = jax.tree.leaves((state.gram, state.rewards, state.memory, state.plan.weights))
@@ -165,12 +166,19 @@ class LSVI(Module):
             )
         if state.rewards.ndim > (2 if state.spec.features.form == "dense" else 3):
             raise ValueError("the state is a batch of states; call the agent under jax.vmap")
-        if len(state.rewards) != (1 if self.shared else state.spec.horizon):
-            raise ValueError(f"the state was made by an agent with shared={not self.shared}")
-        return astype(self, self.dtype) if cast else self
+        rule, one_update = self.exploration, not self.shared and self.switch is None
+        matches = (
+            len(state.rewards) == (1 if self.shared else state.spec.horizon)
+            and rule.needs_widths == (state.plan.widths is not None)
+            and rule.needs_residuals == (state.residuals is not None)
+            and rule.needs_matrix == (state.matrix is not None)
+            and (one_update or state.drift is None)
+        )
+        if not matches:
+            raise ValueError(backward.FOREIGN_STATE)
 
     def _ask(self, what: str, state: State, h: Any, obs: Any, key: Array | None = None) -> Array:
-        self._checked(state, cast=False)
+        self.check_state(state)
         checks.shape("h", h, {"one step": ()})
         h = checks.index("h", h, state.spec.horizon)
         return self._answer(what, state, h, state.spec.check_obs("obs", obs, ()), key)
@@ -186,7 +194,7 @@ class LSVI(Module):
                 widths = at(plan.gram, design).widths(code)
             else:
                 widths = at(plan.widths, (design, slice(None), obs))
-            rule = StepValues.of(self._checked(state), spec, plan, h)
+            rule = StepValues.of(astype(self, self.dtype), spec, plan, h)
             fits = state.gram.predict(read(plan.weights, h), code)
             backup, scores = rule.unclipped(fits, widths)
             odds = rule.odds(scores)
@@ -204,8 +212,7 @@ class LSVI(Module):
     def _learn(self, state: State, transitions: data.Transitions, at_once: bool) -> State:
         steps, status = data.encode(state.spec, transitions, self.shared)
         with float64_scope():
-            started = jnp.sum(steps.live & (transitions.h == 0), dtype=np.int32)
-            state = state._replace(episodes=state.episodes + started, status=state.status | status)
+            state = state._replace(status=state.status | status)
             if at_once:
                 return learn(state, steps._replace(in_order=True))
             one_by_one = jax.tree.map(lambda x: x[:, None], steps)

@@ -2,9 +2,12 @@
 
 from typing import Any, Protocol
 
+import jax
 from jax import Array
 
 from jlsvi.data import Episode
+from jlsvi.precision import astype
+from jlsvi.pytree import Module
 from jlsvi.spec import Spec
 
 
@@ -28,3 +31,15 @@ class Agent(Protocol):
 
     def observe(self, state: Any, episode: Episode) -> Any:
         """The state after an episode."""
+
+
+def usable_by(agent: Agent, given: Any) -> Any:
+    """A spec or an episode in the precision that the agent can compute with.
+
+    With x64 off, float64 arrays would make a user's own `jax.numpy` code warn or fail. An agent
+    that is, or holds, one of ours gets them unrounded.
+    """
+    nodes = jax.tree.leaves(agent, is_leaf=lambda node: isinstance(node, Module))
+    if jax.enable_x64.value or any(isinstance(node, Module) for node in nodes):
+        return given
+    return astype(given, "float32")

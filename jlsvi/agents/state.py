@@ -9,10 +9,11 @@ from jax import Array
 
 from jlsvi.agents.exploration import Regression, Residuals
 from jlsvi.batching import at, read
+from jlsvi.checks import is_traced
 from jlsvi.data import Steps
 from jlsvi.gram import Factored, Gram
-from jlsvi.memory import Memory
-from jlsvi.precision import add_at, dot
+from jlsvi.memory import Memory, Replay
+from jlsvi.precision import add_at, dot, float64_scope
 from jlsvi.spec import Spec
 
 # A cached squared width keeps the rounding error of the size it had when it was last computed
@@ -82,6 +83,18 @@ class State(NamedTuple):
         """How many backward passes have been made."""
         return self.plan.serial
 
+    @float64_scope()
+    def with_room_for(self, episodes: int) -> "State":
+        """With a replay memory grown, if it is known to be too small for that many more."""
+        memory = self.memory
+        if not isinstance(memory, Replay) or is_traced(memory.sizes):
+            return self
+        needed = int(np.max(memory.sizes)) + episodes * self.spec.horizon // len(self.rewards)
+        if needed <= memory.capacity:
+            return self
+        memory, widths = memory.grown(needed, self.plan.widths)
+        return self._replace(memory=memory, plan=self.plan._replace(widths=widths))
+
     def regression(self, design: Array, ahead: Any, later_notes: Any) -> Regression:
         """One of the D regressions, given what the memory made of the next step's values."""
         future = self.memory.future(ahead, design)
@@ -121,5 +134,6 @@ def learn(state: State, steps: Steps) -> State:
         matrix=matrix,
         memory=state.memory.added(gram, steps),
         drift=None if state.drift is None else state.drift.after(steps, drops),
+        episodes=state.episodes + jnp.sum(steps.live & steps.is_first, dtype=np.int32),
         status=state.status | status,
     )

@@ -126,7 +126,7 @@ def plot(
     ds, folder = jlsvi.load(folder), folder.expanduser()
     folder = folder.parent if folder.is_file() else folder
     out = out.expanduser() if out else folder
-    if out.resolve() != folder.resolve():
+    if out.resolve() != folder.resolve() or not (folder / "sweep.json").exists():
         _require_own(out)
     _present(ds, out, format, metric, baseline, confidence)
 
@@ -239,7 +239,7 @@ def _require_own(out: Path) -> None:
     """Refuses a folder in which a table or figure could replace someone else's file."""
     ours = "summary|check|regret|loglog|returns|agents|heatmap"
     for entry in out.iterdir() if out.exists() else []:
-        if not re.fullmatch(rf"({ours})(-\d+)?\.\w+|\..*", entry.name):
+        if not re.fullmatch(rf"({ours})(-\d+)?\.\w+|\..*|.*\.nc", entry.name):
             raise ValueError(
                 f"--out is {out}, which holds {entry.name}; give a new or empty folder"
             )

@@ -178,8 +178,10 @@ def _share(common: Mapping[str, Any], agents: list[Entry], envs: list[Entry]) ->
         if not takers:
             raise ValueError(f"{name} has no effect, since every entry sets its own; remove one")
         if name in agents[0].recipe.parameters and not any(entry.takes(name) for entry in envs):
-            tried = values.alternatives(agents[0].recipe.parameters[name], given)
-            if len(takers) == len(agents) and len(tried) > 1 and None not in tried:
+            # "default" may stand for another value in each agent.
+            tried, *others = (values.alternatives(e.recipe.parameters[name], given) for e in takers)
+            is_common = len(takers) == len(agents) and all(other == tried for other in others)
+            if is_common and len(tried) > 1 and None not in tried:
                 grid[name] = tried
                 continue
         for entry in takers:

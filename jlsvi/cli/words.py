@@ -1,5 +1,6 @@
 """From the words of a command to the settings of an experiment."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,10 @@ def seeds(text: str | None) -> str | list[str] | None:
     if text is None or "," not in text:
         return text
     listed = text.removesuffix(",").split(",")
-    if any(len(seed) > 1 and seed.startswith("0") for seed in listed):
-        raise ValueError(f"--seeds {text} reads as a list of seeds; write a count without commas")
+    is_padded = any(len(seed) > 1 and seed.startswith("0") for seed in listed)
+    if is_padded or re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise ValueError(
+            f"--seeds {text} reads as a list of seeds; write a count without commas, "
+            "or end a list with one"
+        )
     return listed

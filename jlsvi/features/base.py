@@ -29,6 +29,11 @@ class FeatureMap(Module):
 
     form: eqx.AbstractVar[Form]
 
+    @property
+    def stationary(self) -> bool:
+        """Whether every step is known to have the same features."""
+        return False
+
     def encode(self, h: Array, obs: Any, num_actions: int) -> Array:
         """The code of one observation at step `h`."""
         raise NotImplementedError
@@ -73,7 +78,6 @@ class Table(FeatureMap):
 
     @property
     def stationary(self) -> bool:
-        """Whether every step has the same features."""
         return self.by_state.shape[0] == 1
 
     def encode(self, h: Array, obs: Array, num_actions: int) -> Array:

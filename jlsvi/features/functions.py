@@ -31,6 +31,10 @@ class Function(FeatureMap):
         self.stated_norm = None if norm is None else checks.positive("norm", norm)
         self.form = form
 
+    @property
+    def stationary(self) -> bool:
+        return True
+
     def encode(self, h: Array, obs: Any, num_actions: int) -> Array:
         function, params = eqx.combine(self.arrays, jax.tree.unflatten(*self.skeleton))
 

@@ -79,6 +79,10 @@ class Basis(FeatureMap):
         # Clipping or rounding would hide a broken observation from the agent's status.
         return jnp.where(jnp.isfinite(point).all(), psi, np.nan)
 
+    @property
+    def stationary(self) -> bool:
+        return True
+
     def encode(self, h: Array, obs: Any, num_actions: int) -> Array:
         return self(obs)
 

@@ -46,6 +46,21 @@ class Replay(Memory):
             capacity=capacity,
         )
 
+    def grown(self, capacity: int, widths: Array | None) -> tuple[Self, Array | None]:
+        """With room for `capacity` transitions in each regression, and its cache likewise."""
+        designs, (chunks, size) = len(self.sizes), self.actions.shape
+        extra = max(-(-capacity // size) - chunks // designs, 0)
+
+        def padded(array: Array) -> Array:
+            by_design = array.reshape(designs, -1, *array.shape[1:])
+            blank = jnp.zeros((designs, extra, *array.shape[1:]), array.dtype)
+            return jnp.concatenate([by_design, blank], axis=1).reshape(-1, *array.shape[1:])
+
+        *stored, widths = jax.tree.map(
+            padded, (self.arrivals, self.rows, self.actions, self.next_codes, widths)
+        )
+        return type(self)(*stored, self.sizes, capacity), widths  # type: ignore[call-arg,arg-type]
+
     def _locate(self, design: Array, position: Array | int) -> tuple[Array, Array]:
         """The chunk, and the place within it, of a regression's transition."""
         chunks, size = self.actions.shape

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jlsvi import checks
 from jlsvi.agents import LSVI, Agent
+from jlsvi.agents.protocol import usable_by
 from jlsvi.data import Episode
 from jlsvi.offline.absorb import absorbed
 from jlsvi.offline.logs import checked
@@ -35,8 +36,8 @@ def fit(
         spec: The problem.
         episodes: An `Episode` whose arrays lead with an axis K, as `run` records them, or a list.
         key: For the plan of a randomised agent. The default is key 0.
-        capacity: The episodes that the state must hold, these included. To carry on online with
-            continuous states, give more than K.
+        capacity: The episodes that the state must hold, these included. To carry on in a loop of
+            your own with continuous states, give more than K.
 
     Example:
         >>> import jax, jlsvi
@@ -56,8 +57,9 @@ def fit(
             agent.init(spec, None if unlimited else capacity or len(live)), logged, live
         )
     else:
-        logged = logged._replace(rewards=floats(logged.rewards))
-        state = _observe_each(agent, agent.init(spec, capacity or len(live)), logged)
+        logged = usable_by(agent, logged._replace(rewards=floats(logged.rewards)))
+        state = agent.init(usable_by(agent, spec), capacity or len(live))
+        state = _observe_each(agent, state, logged)
     return agent.plan(state, key)
 
 

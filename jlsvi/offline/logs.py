@@ -17,7 +17,7 @@ def checked(spec: Spec, logged: Episode | Sequence[Episode]) -> tuple[Episode, n
         raise ValueError("fit reads its data on the host; under jit, use agent.observe_steps")
     horizon, structure = spec.horizon, jax.tree.structure(spec.obs)
     if not isinstance(logged, Episode):
-        logged = _by_field(structure, horizon, logged)
+        logged = _by_field(spec, logged)
     count = len(logged.actions)
     if not count:
         raise ValueError("episodes is empty; give at least one")
@@ -37,7 +37,7 @@ def checked(spec: Spec, logged: Episode | Sequence[Episode]) -> tuple[Episode, n
     parts = [
         _stacked("obs", part, count, (horizon + 1, *example.shape))
         for part, example in zip(
-            _parts(structure, logged.obs), jax.tree.leaves(spec.obs), strict=True
+            spec.obs_parts("obs", logged.obs), jax.tree.leaves(spec.obs), strict=True
         )
     ]
     for part in parts:
@@ -51,14 +51,7 @@ def checked(spec: Spec, logged: Episode | Sequence[Episode]) -> tuple[Episode, n
     return Episode(obs, actions, rewards, terminated, ended & ~terminated), live
 
 
-def _parts(structure: Any, obs: Any) -> list:
-    try:
-        return structure.flatten_up_to(obs)
-    except ValueError:
-        raise ValueError(f"obs must have the example's structure, {structure}") from None
-
-
-def _by_field(structure: Any, horizon: int, episodes: Sequence[Episode]) -> Episode:
+def _by_field(spec: Spec, episodes: Sequence[Episode]) -> Episode:
     """One episode of lists, from a list of episodes."""
     for k, episode in enumerate(episodes):
         if not isinstance(episode, Episode):
@@ -66,8 +59,8 @@ def _by_field(structure: Any, horizon: int, episodes: Sequence[Episode]) -> Epis
     if not episodes:
         return Episode([], [], [])
     obs, actions, rewards, *flags = zip(*episodes, strict=True)
-    parts = zip(*(_parts(structure, x) for x in obs), strict=True)
-    never = np.zeros(horizon, bool)
+    parts = zip(*(spec.obs_parts("obs", x) for x in obs), strict=True)
+    never, structure = np.zeros(spec.horizon, bool), jax.tree.structure(spec.obs)
     filled = ([never if x is None else x for x in column] for column in flags)
     return Episode(jax.tree.unflatten(structure, map(list, parts)), actions, rewards, *filled)
 

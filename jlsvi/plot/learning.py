@@ -31,7 +31,7 @@ def returns(ds: xr.Dataset, ax: Axes | None = None, *, confidence: float = 0.95)
     ds, ax = results.checked(ds), axes_or_new(ax)
     episodes = ds.episode.values
     last = np.unique(np.ceil(np.linspace(0, len(episodes), _RETURN_POINTS + 1)[1:])).astype(int) - 1
-    first, lengths = np.r_[0, last[:-1] + 1], results.window_lengths(episodes)
+    first, lengths = np.r_[0, last[:-1] + 1], results.window_lengths(ds)
     for label, part, style in curves(ds):
         values = _by_episode(part.returns, part)
         windows = [slice(i, j + 1) for i, j in zip(first, last, strict=True)]

@@ -138,9 +138,13 @@ def _solve(
         tolerance = epsilon ** (2 / 3) if tolerance is None else tolerance
         result = for_each_problem(lambda b: descend(a, b, ridge, optimizer, tolerance, limit), b)
     elif method == "normal":
-        squares, vectors = jnp.linalg.eigh(dot(a, a, (0, 0)))
-        basis, rank = _whitening(vectors.T, squares, squares > noise * squares[-1], ridge)
-        result = direct(dot(basis, dot(basis, dot(b, a, (0, 0)).T), (0, 0)))
+        # Squaring κ(A) would leave float32 nothing, so these equations are always in float64.
+        wide, right = a.astype(np.float64), b.astype(np.float64)
+        squares, vectors = jnp.linalg.eigh(dot(wide, wide, (0, 0)))
+        least = max(noise / epsilon * np.finfo(np.float64).eps, noise**2) * squares[-1]
+        basis, rank = _whitening(vectors.T, squares, squares > least, ridge)
+        x = dot(basis, dot(basis, dot(right, wide, (0, 0)).T), (0, 0))
+        result = direct(x.astype(a.dtype))
     else:
         values, directions, moments = _factor_sketch(a, b, key, sketch, size)
         kept = values > noise * values[0]

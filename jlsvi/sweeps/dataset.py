@@ -99,6 +99,18 @@ def warn_of_failures(dataset: xr.Dataset) -> None:
         )
 
 
+def warn_if_narrower(dataset: xr.Dataset, path: Path) -> None:
+    """Says if the result that is about to be replaced has seeds that the new one lacks."""
+    try:
+        with open(path, "rb") as file, xr.open_dataset(file, engine="h5netcdf") as old:
+            left_out = np.setdiff1d(old["seed"], dataset["seed"]).size
+    except (OSError, ValueError, KeyError, RuntimeError):  # absent or damaged, so nothing to lose
+        return
+    if left_out:
+        message = f"{path} now leaves out {left_out} seeds; ask for them again to have them back"
+        warnings.warn(message, stacklevel=3)
+
+
 def to_netcdf(dataset: xr.Dataset) -> memoryview:
     """The bytes of `result.nc`. They are made in memory, as HDF5 copes badly with a full disk."""
     file = io.BytesIO()

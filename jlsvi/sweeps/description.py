@@ -5,6 +5,7 @@ appear as digests. Nothing in it depends on the process, the seeds or the hardwa
 """
 
 import dataclasses
+import dis
 import functools
 import hashlib
 import inspect
@@ -45,7 +46,8 @@ def configuration_of(design: Design) -> Configuration:
         title = f"grid[{name!r}]" if name in design.grid else f"names of {name}"
         if axis.labels is not None:
             found[title] = [_scalar(label) for label in axis.labels.tolist()]
-            if name in design.grid and axis.values != axis.labels.tolist():
+            is_plain = all(isinstance(value, str | int | float) for value in axis.values)
+            if name in design.grid and not (is_plain and axis.values == axis.labels.tolist()):
                 found |= _describe(title, axis.values)
     for name, agent in entries("agent", design.agents):
         found |= _describe(name, next(settings(agent, design.grid))[1])
@@ -146,17 +148,32 @@ def _is_users(definition: Any) -> bool:
 
 
 def _class_title(kind: type) -> str:
+    """A user's class is known by its methods, by what they capture, and by its constants."""
     if not _is_users(kind):
         return kind.__name__
-    methods = []
+    found = []
     for base in filter(_is_users, kind.__mro__):
         for name, member in sorted(vars(base).items()):
             function = member.fget if isinstance(member, property) else getattr(base, name, None)
             function = inspect.unwrap(function) if callable(function) else None
-            is_special = name.startswith("__") and name != "__call__"
-            if isinstance(function, types.FunctionType) and not is_special:
-                methods.append(_function_title(function))
-    return f"{kind.__name__} with code {_digest(repr(methods))}"
+            if name.startswith("__") and name != "__call__":
+                continue
+            if isinstance(function, types.FunctionType):
+                found += [_function_title(function), _constants(_captured(function))]
+            elif not name.startswith("_abc"):
+                found.append(_constants({name: member}))
+    return f"{kind.__name__} with code {_digest(repr(found))}"
+
+
+def _constants(values: Mapping[str, Any]) -> list:
+    """The code of the functions among some values, and those that are plain data."""
+    found: list = []
+    for name, value in values.items():
+        if isinstance(value, types.FunctionType):
+            found.append(_function_title(value))
+        elif all(isinstance(x, (*_ARRAYS, str, int, float)) for x in jax.tree.leaves(value)):
+            found += _describe(name, value)
+    return found
 
 
 def _function_title(function: types.FunctionType) -> str:
@@ -172,12 +189,20 @@ def _instructions(code: Any) -> Any:
     return sorted(map(repr, code)) if isinstance(code, frozenset) else code
 
 
+def _global_names(code: types.CodeType) -> set[str]:
+    """The globals that code reads, in its comprehensions and inner functions too."""
+    names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    inner = (part for part in code.co_consts if isinstance(part, types.CodeType))
+    return names.union(*map(_global_names, inner))
+
+
 def _captured(function: types.FunctionType) -> dict[str, Any]:
     """The values that a function takes from outside itself."""
-    outside = inspect.getclosurevars(function)
-    values = dict(outside.nonlocals)
+    values = dict(inspect.getclosurevars(function).nonlocals)
     if _is_users(function):
-        values |= {k: v for k, v in outside.globals.items() if not inspect.ismodule(v)}
+        names = _global_names(function.__code__) & function.__globals__.keys()
+        outside = {name: function.__globals__[name] for name in names}
+        values |= {name: value for name, value in outside.items() if not inspect.ismodule(value)}
     defaults = _attributes(function, "__defaults__", "__kwdefaults__")
     return {f".{name}": values[name] for name in sorted(values)} | defaults
 

@@ -73,9 +73,9 @@ class Hardware(NamedTuple):
                 f"{_gigabytes(self.device_bytes)}; {cure}"
             )
 
-    def require_room_for_results(self, design: Design) -> None:
+    def require_room_for_results(self, design: Design, variables: int = 2) -> None:
         """Refuses results that could not be held and written."""
-        needed = design.runs * design.windows * 2 * 8
+        needed = design.runs * design.windows * variables * 8
         if COPIES * needed > self.host_bytes:
             raise ValueError(
                 f"the results need {_gigabytes(needed)}, more than a third of this machine's "

@@ -15,7 +15,14 @@ from jlsvi.runner import Diagnostics
 from jlsvi.sweeps import hosts
 from jlsvi.sweeps.archive import Archive, Checkpoint
 from jlsvi.sweeps.batches import Program
-from jlsvi.sweeps.dataset import FORMAT, RESULT, Table, to_netcdf, warn_of_failures
+from jlsvi.sweeps.dataset import (
+    FORMAT,
+    RESULT,
+    Table,
+    to_netcdf,
+    warn_if_narrower,
+    warn_of_failures,
+)
 from jlsvi.sweeps.description import configuration_of
 from jlsvi.sweeps.design import Design, Family
 from jlsvi.sweeps.folder import Folder, versions, writing
@@ -107,6 +114,7 @@ def sweep(
                 versions=json.dumps(folder.history() if folder else [versions()]),
             )
             if folder and hosts.is_leader():
+                warn_if_narrower(dataset, folder.path / RESULT)
                 with writing(folder.path / RESULT) as file:
                     file.write(to_netcdf(dataset))
                 for checkpoint in checkpoints:
@@ -124,6 +132,7 @@ def _compile_what_is_left(table: Table, kernels: list[Kernel], hardware: Hardwar
         if not table.done[design.runs_of(family)].all()
     ]
     for *_, (_, advance) in needed:
+        hardware.require_room_for_results(design, len(advance.out_info[1]))
         table.include(advance.out_info[1])
 
     def compiled(family: Family, kernel: Kernel, lowered: tuple[Any, Any]) -> Program:
