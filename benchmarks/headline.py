@@ -88,7 +88,7 @@ def measure_rlberry(python, episodes):
         path = Path(folder, "linear.npz")
         np.savez(path, transitions=transitions, rewards=rewards, features=features, horizon=10)
         command = [python, Path(__file__).with_name("rlberry_agent.py"), path, str(episodes)]
-        printed = subprocess.run(command, check=True, capture_output=True, cwd=folder).stdout
+        printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, cwd=folder).stdout
     rate, compiling, peak = json.loads(printed.splitlines()[-1])
     return rate, compiling, None, peak
 

@@ -20,7 +20,8 @@ tables, episodes = dict(np.load(sys.argv[1])), int(sys.argv[2])
 
 
 class Features(FeatureMap):
-    shape = tables["features"].shape[-1:]
+    def __init__(self):
+        self.shape = tables["features"].shape[-1:]
 
     def map(self, observation, action):
         return tables["features"][observation, action]
