@@ -99,7 +99,7 @@ def cells(label, measured, other, rates):
         label,
         f"{rate:,.0f}",
         "" if other in (None, label) else f"{rate / rates[other]:.3g}× {other}",
-        f"{compiling:.1f}",
+        "" if compiling is None else f"{compiling:.1f}",
         "" if size is None else f"{size / 1e6:.2f}",
         f"{peak / 1e6:,.0f}",
     ]

@@ -69,6 +69,8 @@ def through_sweep(agent, env, episodes, seeds, regret=False):
         jlsvi.sweep(agent, env, episodes=episodes, seeds=seeds, regret=regret, progress=False)
 
     first = best_seconds(sweep, most=1)
+    if first > 20:  # Too long to repeat, so compiling is counted against it.
+        return Rate(seeds * episodes / first)
     seconds = best_seconds(sweep, budget=4.0)
     return Rate(seeds * episodes / seconds, max(first - seconds, 0))
 
