@@ -17,6 +17,9 @@ from jax.typing import DTypeLike
 
 Tree = TypeVar("Tree")
 
+# A Python NaN would put a float64 constant in a float32 program.
+NAN = np.float32(np.nan)
+
 
 @contextlib.contextmanager
 def float64_scope() -> Iterator[None]:

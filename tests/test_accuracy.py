@@ -63,7 +63,7 @@ def test_float64_widths_keep_six_digits(ridge, norm, condition, rank):
 @pytest.mark.parametrize(("norm", "condition", "rank"), [(1, 1e2, 32), (1e3, 1e4, 30), (1, 1, 8)])
 def test_float32_keeps_widths_and_fits_within_a_percent(norm, condition, rank):
     agent = jlsvi.lsvi_ucb(0.0, dtype="float32")
-    width_errors, fit_errors = errors(agent, 1e-3 * norm**2, *problem(norm, condition, rank))
+    width_errors, fit_errors = errors(agent, 1e-4 * norm**2, *problem(norm, condition, rank))
     assert width_errors.max() < 0.01
     # No data bear on the fit at the state that was never seen; its width says so.
     assert np.delete(fit_errors, STATES - 2).max() < 0.01

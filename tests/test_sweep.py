@@ -257,9 +257,11 @@ def test_batches_suit_the_device():
 
 
 def test_a_batch_narrows_until_its_temporaries_fit(monkeypatch):
-    usual = standard_sweep("bandit", batch_size=4)
+    usual = standard_sweep("bandit", batch_size=4, log_every=20)
     monkeypatch.setattr(hardware, "_host_bytes", lambda: 12_000)
-    xr.testing.assert_allclose(standard_sweep("bandit", batch_size=4), usual, rtol=1e-12)
+    xr.testing.assert_allclose(
+        standard_sweep("bandit", batch_size=4, log_every=20), usual, rtol=1e-12
+    )
     monkeypatch.setattr(hardware, "_host_bytes", lambda: 3_000)
     with pytest.raises(ValueError, match="one run needs"):
         standard_sweep("bandit", batch_size=4, log_every=60)

@@ -102,7 +102,8 @@ def test_only_new_seeds_are_played(tmp_path, watch, compilations):
     watch.counts.clear()
     xr.testing.assert_identical(bandits(tmp_path, seeds=9), whole)
     assert watch.played == 2 * 2 * 60
-    xr.testing.assert_identical(bandits(tmp_path, seeds=[8, 0]), whole.sel(seed=[8, 0]))
+    with pytest.warns(UserWarning, match="now leaves out 7 seeds"):
+        xr.testing.assert_identical(bandits(tmp_path, seeds=[8, 0]), whole.sel(seed=[8, 0]))
     xr.testing.assert_identical(bandits(tmp_path, seeds=9), whole)
     assert watch.played == 2 * 2 * 60
     assert (tmp_path / "summary.csv").read_text() == "kept"
@@ -318,9 +319,3 @@ def test_every_number_that_a_users_rule_reads_is_in_the_configuration(body):
         return configuration_of(Design(agent, env, 5, 1, None, True, 1, None))
 
     assert configuration(1.0) == configuration(1.0) != configuration(2.0)
-
-
-def test_asking_for_fewer_seeds_warns(tmp_path):
-    bandits(tmp_path, seeds=4)
-    with pytest.warns(UserWarning, match="now leaves out 2 seeds"):
-        bandits(tmp_path, seeds=2)

@@ -13,7 +13,7 @@ from jlsvi.agents.state import Drift, Plan, State
 from jlsvi.batching import at, batch_max, read, repeat, select, write
 from jlsvi.gram import Factored
 from jlsvi.memory import Valuation
-from jlsvi.precision import astype, indices
+from jlsvi.precision import NAN, astype, indices
 from jlsvi.reductions import largest
 from jlsvi.spec import Spec
 from jlsvi.status import Status
@@ -56,7 +56,7 @@ class StepValues(NamedTuple):
 
     def clip(self, values: Array) -> Array:
         """Keeps values within the step's bounds. An overflow becomes NaN, and so is reported."""
-        return jnp.where(jnp.isfinite(values), jnp.clip(values, self.low, self.high), jnp.nan)
+        return jnp.where(jnp.isfinite(values), jnp.clip(values, self.low, self.high), NAN)
 
     def odds(self, scores: Array) -> Array:
         """The policy along axis 0, up to a factor."""

@@ -97,7 +97,7 @@ def lsvi_ucb(beta: ArrayLike | None = None, ridge: ArrayLike | None = None, **op
         >>> import jax, jlsvi
         >>> env = jlsvi.envs.river_swim()
         >>> out = jlsvi.run(jlsvi.lsvi_ucb(beta=0.3), env, jax.random.key(0), episodes=1000)
-        >>> bool(out.regret[-1] < 0.1)
+        >>> float(out.regret[-1]) < 0.1
         True
     """
     return LSVI(Bonus(beta), ridge, **options)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # The default ridge, in units of the squared feature norm. An untried action's value is
 # β·‖φ‖/√λ, so the textbook λ = 1 is not optimistic at any β small enough to learn with.
-RELATIVE_RIDGE = {"float64": 1e-6, "float32": 1e-3}
+RELATIVE_RIDGE = {"float64": 1e-6, "float32": 1e-4}
 
 
 def default_ridge(spec: Spec, code: Array) -> Array:

@@ -19,7 +19,7 @@ from jlsvi.agents.initial import initial_state
 from jlsvi.agents.state import State, learn
 from jlsvi.batching import at, read
 from jlsvi.data import Episode
-from jlsvi.precision import astype, float64_scope, floats
+from jlsvi.precision import NAN, astype, float64_scope, floats
 from jlsvi.pytree import Module
 from jlsvi.spec import Spec
 
@@ -206,7 +206,7 @@ class LSVI(Module):
                 "widths": jnp.zeros_like(scores) if widths is None else widths,
                 "policy": odds / jnp.sum(odds),
             }[what]
-            return jnp.where(spec.contains(h, obs), answer, jnp.nan)
+            return jnp.where(spec.contains(h, obs), answer, NAN)
 
     @functools.partial(jax.jit, static_argnums=3)
     def _learn(self, state: State, transitions: data.Transitions, at_once: bool) -> State:

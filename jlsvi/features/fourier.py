@@ -29,8 +29,8 @@ class FourierBasis(Cosines):
 
     def norm(self, example: Array) -> Array:
         # The length is 1, but at the ridge that suits exact features, early fits swing wildly
-        # between the visited states. This raises it to 1e-3, where it is in float32 already.
-        return floats(1e3**0.5 if example.dtype == np.float64 else 1, example.dtype)
+        # between the visited states. This raises it to 1e-3, from 1e-6 or in float32 from 1e-4.
+        return floats((1e3 if example.dtype == np.float64 else 10) ** 0.5, example.dtype)
 
 
 def smoothest_waves(dim: int, size: int) -> np.ndarray:
