@@ -5,12 +5,11 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jlsvi import checks
 from jlsvi.features.base import FeatureMap, Form
-from jlsvi.precision import float64_scope, floats
+from jlsvi.precision import NAN, float64_scope, floats
 
 # A grid grows exponentially with the observation, and one Gram block of this size is 134 MB.
 MAX_SIZE = 4096
@@ -77,7 +76,7 @@ class Basis(FeatureMap):
         point = self.box.scaled(obs)
         psi = self.functions(jnp.clip(point, 0, 1) if self.clips else point)
         # Clipping or rounding would hide a broken observation from the agent's status.
-        return jnp.where(jnp.isfinite(point).all(), psi, np.nan)
+        return jnp.where(jnp.isfinite(point).all(), psi, NAN)
 
     @property
     def stationary(self) -> bool:
