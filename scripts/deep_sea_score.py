@@ -41,10 +41,10 @@ def main(path="docs/figures/deep_sea_score.png"):
         axes.plot(SIZES, heights, marker, label=label, markersize=5)
     axes.axhline(EPISODES, color="grey", linestyle=":")
     axes.annotate(
-        "above this line: not solved", (SIZES[-1], 0.8 * EPISODES), ha="right", color="grey"
+        "above this line: not solved", (SIZES[-1], 0.7 * EPISODES), ha="right", color="grey"
     )
     axes.set(yscale="log", xlabel="DeepSea size N", ylabel="episodes to solve")
-    axes.legend(loc="lower right")
+    axes.legend(loc="center left")
     figure.savefig(path, dpi=110)
 
 
