@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jlsvi import checks
+from jlsvi.devices import computed_once
 from jlsvi.precision import float64_scope, floats
 from jlsvi.spec import Spec
 from jlsvi.status import Status
@@ -152,8 +153,28 @@ def is_stray(spec: Spec, rewards: Array) -> Array:
     return (rewards < low - margin) | (rewards > high + margin)
 
 
-def encode(spec: Spec, data: Transitions, shared: bool) -> tuple[Steps, Array]:
-    """The steps to learn from, and the status bits for faults that tracing hid from the checks."""
+def _codes(spec: Spec, h: Array, obs: Any, next_obs: Any, chained: bool) -> tuple[Array, Array]:
+    encode_each = jax.vmap(spec.encode)
+    before, after = (h, obs), (h + 1, next_obs)
+    if spec.num_states:
+        return encode_each(*before), encode_each(*after)
+    # Features that are computed, and not looked up, can cost more than all the rest of learning.
+    if not chained:
+        return computed_once(encode_each(*before)), computed_once(encode_each(*after))
+    with float64_scope():
+        path = jax.tree.map(lambda xs, ys: jnp.concatenate([xs, ys[-1:]]), before, after)
+    codes = computed_once(encode_each(*path))
+    with float64_scope():
+        return codes[:-1], codes[1:]
+
+
+def encode(
+    spec: Spec, data: Transitions, shared: bool, chained: bool = False
+) -> tuple[Steps, Array]:
+    """The steps to learn from, and the status bits for faults that tracing hid from the checks.
+
+    `chained` says that each transition starts where the one before it ended.
+    """
 
     def is_finite(values: Array) -> Array:
         return jnp.isfinite(values).all(axis=tuple(range(1, values.ndim)))
@@ -165,8 +186,7 @@ def encode(spec: Spec, data: Transitions, shared: bool) -> tuple[Steps, Array]:
         obs, next_obs = zero_unless(in_range, obs), zero_unless(in_range & continues, next_obs)
     # A refused step keeps its h, so that the steps of an episode never meet in one regression.
     h = jnp.clip(data.h, 0, spec.horizon - 1)
-    code = jax.vmap(spec.encode)(h, obs)
-    next_code = jax.vmap(spec.encode)(h + 1, next_obs)
+    code, next_code = _codes(spec, h, obs, next_obs, chained)
 
     with float64_scope():
         finite = is_finite(data.reward)

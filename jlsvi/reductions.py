@@ -1,17 +1,28 @@
-"""Reductions over a short leading axis, such as the actions."""
+"""Reductions over a short axis, such as the actions, in the form that XLA fuses best.
+
+Written out term by term, they join the elementwise code around them. A CPU gains by that over a
+table of states, which it can then vectorise. A GPU gains by it on the few numbers of one state,
+which then need no kernel of their own.
+"""
 
 import functools
+import itertools
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-# XLA's CPU back end vectorises elementwise code, and fuses it with its neighbours, far better
-# than a reduction. Past this length, writing it out costs too much compile time.
+from jlsvi import devices
+from jlsvi.precision import dot, indices
+
+# Past this length, writing a reduction out costs too much compile time.
 MAX_UNROLLED = 16
+# Half of the L1 cache of an H100's multiprocessor.
+GPU_CACHE_BYTES = 2**17
 
 
 def _unrolls(values: Array) -> bool:
-    return values.ndim > 1 and len(values) <= MAX_UNROLLED
+    return len(values) <= MAX_UNROLLED and (values.ndim == 1) == devices.is_gpu()
 
 
 def largest(values: Array) -> Array:
@@ -28,8 +39,47 @@ def at_least(values: Array, threshold: Array) -> Array:
     return jnp.stack([(row >= threshold).astype(values.dtype) for row in jnp.unstack(values)])
 
 
+def count_at_most(values: Array, threshold: Array) -> Array:
+    """How many entries of a vector do not pass `threshold`, as an int32."""
+    if not _unrolls(values):
+        return jnp.sum(values <= threshold, dtype=np.int32)
+    counts = ((value <= threshold).astype(np.int32) for value in jnp.unstack(values))
+    return sum(counts, jnp.zeros((), np.int32))
+
+
+def running_sums(values: Array) -> Array:
+    """The cumulative sums of a vector, each added up in the same order."""
+    if not _unrolls(values):
+        places = indices(len(values))
+        return jnp.sum(jnp.where(places[:, None] <= places[None, :], values[:, None], 0), axis=0)
+    return jnp.stack(list(itertools.accumulate(jnp.unstack(values))))
+
+
 def weighted_sum(weights: Array, values: Array) -> Array:
     """Σ weights·values over axis 0."""
     if not _unrolls(values):
         return jnp.sum(weights * values, axis=0)
     return functools.reduce(jnp.add, map(jnp.multiply, jnp.unstack(weights), jnp.unstack(values)))
+
+
+def fuses(table: Array) -> bool:
+    """Whether `contract` joins the code that reads its result, and so never writes it out."""
+    size = table.size * table.dtype.itemsize
+    return devices.is_gpu() and len(table) <= MAX_UNROLLED and size <= GPU_CACHE_BYTES
+
+
+def contract(weights: Array, table: Array) -> Array:
+    """The product over the last axis of `weights` and the first of `table`."""
+    if not fuses(table):
+        return dot(weights, table)
+    axis = weights.ndim - 1
+    spread = weights.reshape(*weights.shape, *[1] * (table.ndim - 1))
+    return jnp.sum(spread * jnp.expand_dims(table, range(axis)), axis)
+
+
+def plus_product(offset: Array, matrix: Array, vector: Array) -> Array:
+    """`offset + matrix @ vector`. A GPU would give the addition a kernel of its own."""
+    if not devices.is_gpu():
+        return offset + dot(matrix, vector)
+    first, vector = (jnp.broadcast_to(x, matrix.shape) for x in (indices(len(vector)) == 0, vector))
+    return jnp.sum(matrix * vector + jnp.where(first, offset[..., None], 0), axis=-1)

@@ -8,6 +8,11 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jlsvi.reductions import count_at_most
+
+# A search reads this many entries whole, and splits more than that this many ways.
+MAX_SCANNED, SEARCH_WAYS = 256, 32
+
 
 def _scramble(word: Array) -> Array:
     """The 32-bit finaliser of MurmurHash3: a bijection in which every bit affects every other."""
@@ -32,7 +37,18 @@ def uniform(key: Array, dtype: DTypeLike, stream: int = 0) -> Array:
 
 def pick(cumulative: Array, position: Array) -> Array:
     """The int32 outcome on which `position` in [0, 1) falls, given running totals of weights."""
-    return jnp.sum(cumulative[:-1] <= position * cumulative[-1], dtype=np.int32)
+    return _search(cumulative[:-1], position * cumulative[-1])
+
+
+def _search(rising: Array, target: Array) -> Array:
+    """How many entries do not pass `target`. A long vector is narrowed to one stretch first."""
+    if len(rising) <= MAX_SCANNED:
+        return count_at_most(rising, target)
+    stride = -(-len(rising) // SEARCH_WAYS)
+    start = stride * count_at_most(rising[stride - 1 :: stride], target)
+    start = jnp.minimum(start, len(rising) - stride)
+    stretch = lax.dynamic_slice_in_dim(rising, start, stride, allow_negative_indices=False)
+    return start + _search(stretch, target)
 
 
 def running_totals(weights: Array) -> Array:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlsvi.precision import first_true, indices
-from jlsvi.reductions import at_least, largest
+from jlsvi.reductions import at_least, largest, running_sums
 from jlsvi.sampling import pick, uniform
 from jlsvi.spec import Spec
 
@@ -41,6 +41,4 @@ def best_actions(values: Array, reward_scale: Array, first: bool = False) -> Arr
 
 def draw_action(odds: Array, key: Array) -> Array:
     """An int32 action, with probabilities in proportion to `odds` `[A]`."""
-    actions = indices(len(odds))
-    totals = jnp.sum(jnp.where(actions[:, None] <= actions[None, :], odds[:, None], 0), axis=0)
-    return pick(totals, uniform(key, odds.dtype))
+    return pick(running_sums(odds), uniform(key, odds.dtype))
