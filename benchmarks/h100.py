@@ -7,6 +7,7 @@ These are counts, not timings. It needs Python 3.12 or newer, the CUDA toolkit (
 """
 
 import argparse
+import collections
 import math
 import re
 from pathlib import Path
@@ -16,7 +17,8 @@ from jax.experimental import topologies
 
 import jlsvi
 from benchmarks.timing import report
-from benchmarks.workloads import WORKLOADS, seed_keys
+from benchmarks.workloads import BETA, WORKLOADS, seed_keys
+from jlsvi import devices
 
 CARD = """
 platform_name: "CUDA"
@@ -45,13 +47,9 @@ gpu_device_info {
 }
 """
 INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%\S+ = (\(.*?\)|\S+) ([\w-]+)\((.*)$", re.MULTILINE)
-FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "while"}
+FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "fusion-done"}
+STEP = re.compile("backward_step|rollout_step")
 LARGE = 4096  # bytes a seed
-
-
-def launches(body):
-    """(result type, operation, the rest of the line) of each kernel, library call or copy."""
-    return [found for found in INSTRUCTION.findall(body) if found[1] not in FREE]
 
 
 def size_in_bytes(result):
@@ -59,23 +57,35 @@ def size_in_bytes(result):
     return math.prod(map(int, shape.split(",") if shape else [])) * int(bits or 8) // 8
 
 
+def launches(computations, body, times=1, part="rest"):
+    """(part of the episode, times it runs, is a copy, bytes) of each kernel, call or copy.
+
+    A loop over the chunks of a replay memory is counted for one turn. The refresh of the widths
+    is left out: it runs a few times in a whole run.
+    """
+    for result, operation, details in INSTRUCTION.findall(computations[body]):
+        if operation == "while":
+            if "/refresh/" in details:
+                continue
+            inner = re.search(r"body=(%[\w.-]+)", details)[1]
+            turns = re.search(r'"known_trip_count":\{"n":"(\d+)"', details)
+            inside = STEP.search(details + computations[inner])
+            yield from launches(
+                computations, inner, times * int(turns[1] if turns else 1), (inside or [part])[0]
+            )
+        elif operation not in FREE:
+            is_copy = operation == "copy" or "wrapped_copy" in details
+            yield (STEP.search(details) or [part])[0], times, is_copy, size_in_bytes(result)
+
+
 def count(text, seeds):
-    """Kernels in each loop of a compiled program, large copies inside loops, and host calls."""
+    """Launches in each part of one episode, the large copies among them, and host calls."""
     computations = {part.split(" ")[0]: part for part in re.split(r"\n(?=%|ENTRY)", text)}
-    loops = re.findall(r' while\(.*?body=(%[\w.-]+).*?op_name="([^"]*)"', text)
-    kernels, copies = {}, 0
-    for body, path in loops:
-        found = launches(computations[body])
-        scopes = re.findall(r"episodes|backward|rollout|refresh", path)
-        name = scopes[-1] if scopes else "other"
-        kernels[name] = kernels.get(name, 0) + len(found)
-        if name == "refresh":  # It runs a few times in a whole run, and must keep a copy of Λ.
-            continue
-        copies += sum(
-            (operation == "copy" or "wrapped_copy" in rest)
-            and size_in_bytes(result) > LARGE * seeds
-            for result, operation, rest in found
-        )
+    episode = re.search(r' while\(.*?body=(%[\w.-]+).*?op_name="[^"]*episodes/while"', text)[1]
+    kernels, copies = collections.Counter(), 0
+    for part, times, is_copy, size in launches(computations, episode):
+        kernels[part] += times
+        copies += is_copy and size > LARGE * seeds
     return kernels, copies, len(re.findall(r"callback|infeed|outfeed|is_host_transfer", text))
 
 
@@ -88,7 +98,7 @@ def compile_for_h100(agent, env, episodes, seeds):
             keys
         )
 
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), devices.arranged_for("gpu"):
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
             (agent, env, seed_keys(seeds)),
@@ -105,16 +115,18 @@ def main():
     rows = []
     for name in options.workloads:
         make, episodes = WORKLOADS[name]
-        compiled = compile_for_h100(jlsvi.lsvi_ucb(0.3), make(), episodes, options.seeds)
+        env = make()
+        compiled = compile_for_h100(jlsvi.lsvi_ucb(BETA), env, episodes, options.seeds)
         if options.dump:
             (options.dump / f"{name}.hlo").write_text(compiled.as_text())
         kernels, copies, host_calls = count(compiled.as_text(), options.seeds)
         memory = compiled.memory_analysis()
         size = memory.temp_size_in_bytes + memory.output_size_in_bytes
         size += memory.argument_size_in_bytes
-        per_loop = [kernels.get(loop, 0) for loop in ("backward", "rollout", "episodes")]
-        rows.append([name, *per_loop, copies, host_calls, f"{size / options.seeds / 1000:,.0f}"])
-    columns = ["workload", "backward step", "rollout step", "rest of an episode"]
+        steps = [kernels[part] / env.spec.horizon for part in ("backward_step", "rollout_step")]
+        counts = [f"{steps[0]:.1f}", f"{steps[1]:.1f}", kernels["rest"], kernels.total()]
+        rows.append([name, *counts, copies, host_calls, f"{size / options.seeds / 1000:,.0f}"])
+    columns = ["workload", "backward step", "rollout step", "rest", "whole episode"]
     columns += ["large copies in loops", "host calls", "KB a seed"]
     report(f"Kernels for an H100, {options.seeds} seeds, jax {jax.__version__}", columns, rows)
 

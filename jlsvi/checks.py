@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
@@ -166,3 +167,13 @@ def extra(name: str) -> ModuleType:
         raise ModuleNotFoundError(
             f"{error.name} is not installed; in the jlsvi folder run: pip install '.[{name}]'"
         ) from None
+
+
+def all_arrays(name: str, tree: Any) -> None:
+    """Refuses a pytree that `jit` could not take as an argument."""
+    for leaf in jax.tree.leaves(tree):
+        if not eqx.is_array_like(leaf):
+            raise ValueError(
+                f"{name} must be a pytree of arrays, but is or holds a {type(leaf).__name__}; "
+                "make it an equinox.Module, with static fields for all else"
+            )

@@ -15,6 +15,7 @@ from jax import Array
 from jlsvi.batching import read, repeat, write
 from jlsvi.data import Steps
 from jlsvi.precision import dot, first_true, indices
+from jlsvi.reductions import contract
 
 # Any large entry is a stable pivot. The largest would let rounding choose between equal ones, and
 # so change C, and with it the weights drawn from a key.
@@ -43,6 +44,11 @@ def rank_one_update(root: Array, phi: Array) -> tuple[Array, Array, Array]:
     turned = root - seen[:, None] * mirrored[None, :]
     new_root = jnp.where(is_pivot[:, None], (drop / length)[None, :], turned)
     return jnp.where(leverage == 0, root, new_root), drop, leverage
+
+
+def lowered(widths: Array, falls: Array) -> Array:
+    """The widths after Λ⁻¹ has fallen by ggᵀ, given ⟨g, φ⟩ for each."""
+    return jnp.sqrt(widths**2 - falls**2)
 
 
 def _lengths(root: Array, features: Array) -> Array:
@@ -99,7 +105,7 @@ class Gram(eqx.Module):
     @staticmethod
     def predict(weights: Array, codes: Any) -> Array:
         """⟨w, φ(x, a)⟩, `[..., A, N]`, for weights with any leading axes."""
-        return dot(weights, codes)
+        return contract(weights, codes)
 
 
 class Factored(Gram):
@@ -170,7 +176,7 @@ class BlockGram(Factored):
 
     def project(self, rows: Array, actions: Array, targets: Array) -> Array:
         taken = indices(self.root.shape[0])[:, None] == actions[None, :]
-        return dot(jnp.where(taken, targets[None, :], 0), rows)
+        return dot(taken * targets[None, :], rows)  # with `where`, XLA would not vectorise it
 
     @staticmethod
     def times(matrix: Array, vector: Array) -> Array:

@@ -10,16 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jlsvi import checks
+from jlsvi import checks, devices
 from jlsvi import regret as exact
 from jlsvi.agents import LSVI, Agent, State
-from jlsvi.agents.backward import backward_pass
 from jlsvi.agents.protocol import usable_by
-from jlsvi.batching import batch_max, read
+from jlsvi.batching import read
 from jlsvi.data import Episode, before_the_end, zero_unless
-from jlsvi.envs import Environment, FiniteMDP, Outcome
-from jlsvi.memory import Statistics
-from jlsvi.precision import astype, float64_scope, floats, indices
+from jlsvi.envs import Environment, Outcome
+from jlsvi.precision import float64_scope, floats, indices
 from jlsvi.spec import Spec
 from jlsvi.status import Status
 
@@ -65,12 +63,12 @@ class Record(NamedTuple):
     diagnostics: dict[str, Array] | None
 
 
-@jax.named_scope("rollout")
 def rollout(agent: Agent, state: Any, env: Environment, key: Array) -> Episode:
     """Plays one episode with the agent's current plan. Rewards after its end are zero."""
     horizon = env.spec.horizon
     keys = jax.random.split(key, 2 * horizon + 1)
 
+    @jax.named_scope("rollout_step")
     def one_step(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
         (env_state, obs), (h, act_key, step_key) = carry, inputs
         action = jnp.asarray(agent.act(state, h, obs, act_key)).astype(np.int32)
@@ -79,8 +77,9 @@ def rollout(agent: Agent, state: Any, env: Environment, key: Array) -> Episode:
         return (env_state, obs), (obs, action, floats(reward, env.spec.dtype), *flags)
 
     start = env.reset(keys[0])
-    inputs = (indices(horizon), keys[1 : horizon + 1], keys[horizon + 1 :])
-    later, actions, rewards, terminated, truncated = lax.scan(one_step, start, inputs)[1]
+    inputs = (np.arange(horizon, dtype=np.int32), keys[1 : horizon + 1], keys[horizon + 1 :])
+    _, played = lax.scan(one_step, start, inputs, unroll=devices.unroll())
+    later, actions, rewards, terminated, truncated = played
     with float64_scope():
         obs = jax.tree.map(
             lambda x, xs: jnp.concatenate([jnp.asarray(x)[None], xs]), start[1], later
@@ -111,29 +110,16 @@ class Runner(eqx.Module):
         """Whether regret is both wanted and known."""
         return self.regret and exact.model_of(self.env) is not None
 
-    @property
-    def _switches(self) -> bool:
-        return type(self.agent) is LSVI and self.agent.switch is not None
-
     def start(self, episodes: int, state: Any = None) -> Carry:
         """Before the first of `episodes` episodes, from `state` or else from no data."""
         agent, env = self.agent, self.env
         if state is None:
-            # Exact regret needs the values of all states, so replay would save nothing.
-            values_all = type(agent) is LSVI and self.has_regret and env.spec.num_states
-            state = agent.init(usable_by(agent, env.spec), None if values_all else episodes)  # type: ignore[arg-type]
-        elif isinstance(agent, LSVI):
-            agent.check_state(state)
-            sizes = operator.attrgetter("horizon", "num_states", "num_actions")
-            if sizes(state.spec) != sizes(env.spec):
-                raise ValueError(
-                    f"state is for (H, S, A) = {sizes(state.spec)}, but env has {sizes(env.spec)}"
-                )
-        keeps_values = self.has_regret and self._switches
+            capacity: Any = exact.capacity(agent, env, episodes) if self.has_regret else episodes
+            state = agent.init(usable_by(agent, env.spec), capacity)
         return Carry(
             state=state,
             status=jnp.zeros((), np.int32) | getattr(state, "status", 0),
-            policy_values=exact.policy_values(agent, state, env) if keeps_values else None,
+            policy_values=exact.values_to_keep(agent, state, env) if self.has_regret else None,
             diagnostics=self.diagnostics and self.diagnostics.start(agent, env, state),
         )
 
@@ -147,7 +133,11 @@ class Runner(eqx.Module):
         """Episode `k` of the run that has `key`. Pausing between episodes changes no draw."""
         agent, env = self.agent, self.env
         plan_key, play_key = jax.random.split(jax.random.fold_in(key, k))
-        planned, values = self._plan(carry, plan_key)
+        kept = carry.policy_values
+        if self.has_regret:
+            planned, values = exact.plan_and_evaluate(agent, carry.state, env, plan_key, kept)
+        else:
+            planned, values = agent.plan(carry.state, plan_key), None
         episode = rollout(agent, planned, env, play_key)
         state = agent.observe(planned, usable_by(agent, episode))
         memory, measured, regret = carry.diagnostics, None, None
@@ -163,30 +153,8 @@ class Runner(eqx.Module):
                 first = env.model.locate(jax.tree.map(lambda x: x[0], episode.obs))  # type: ignore[attr-defined]
                 regret = read(optimal, first) - read(values, first)
                 status |= Status.NON_FINITE.when(~jnp.isfinite(regret))
-        carry = Carry(state, status.astype(np.int32), values if self._switches else None, memory)
+        carry = Carry(state, status.astype(np.int32), None if kept is None else values, memory)
         return carry, Record(total, regret, episode if self.record else None, measured)
-
-    def _plan(self, carry: Carry, key: Array) -> tuple[Any, Array | None]:
-        """The planned state, and the true values of its policy."""
-        agent, env, state = self.agent, self.env, carry.state
-        if not self.has_regret:
-            return agent.plan(state, key), None
-        if self._switches:
-            planned = agent.plan(state, key)
-            return planned, lax.cond(
-                batch_max(planned.plans != state.plans),
-                lambda: exact.policy_values(agent, planned, env),
-                lambda: carry.policy_values,
-            )
-        lists_states = type(agent) is LSVI and isinstance(state.memory, Statistics)
-        if lists_states and isinstance(agent, LSVI) and isinstance(env, FiniteMDP):
-            # Policy evaluation also runs backwards, so it can ride along with the plan.
-            with float64_scope():
-                evaluate = functools.partial(exact.policy_step, env)
-                agent = astype(agent, agent.dtype)
-                return backward_pass(agent, state, key, evaluate, exact.no_values(env))
-        planned = agent.plan(state, key)
-        return planned, exact.policy_values(agent, planned, env)
 
 
 def run(
@@ -222,20 +190,25 @@ def run(
     """
     runner = Runner(agent, env, diagnostics, bool(regret), bool(record))
     episodes = checks.count("episodes", episodes)
-    for name, tree in ("agent", agent), ("env", env):
-        for leaf in jax.tree.leaves(tree):
-            if not eqx.is_array_like(leaf):
-                raise ValueError(
-                    f"{name} must be a pytree of arrays, but is or holds a {type(leaf).__name__}; "
-                    "make it an equinox.Module, with static fields for all else"
-                )
+    checks.all_arrays("agent", agent)
+    checks.all_arrays("env", env)
     if isinstance(state, State):
         state = state.with_room_for(episodes)
     return _run(runner, checks.key("key", key), state, episodes)
 
 
+def _check_state(agent: LSVI, state: State, spec: Spec) -> None:
+    """It must run under `jit`, since that is where NumPy arrays turn into float32."""
+    agent.check_state(state)
+    sizes = operator.attrgetter("horizon", "num_states", "num_actions")
+    if sizes(state.spec) != sizes(spec):
+        raise ValueError(f"state is for (H, S, A) = {sizes(state.spec)}, but env has {sizes(spec)}")
+
+
 @functools.partial(jax.jit, static_argnums=3)
 def _run(runner: Runner, key: Array, state: Any, episodes: int) -> Run:
+    if state is not None and isinstance(runner.agent, LSVI):
+        _check_state(runner.agent, state, runner.env.spec)
     start, optimal = runner.start(episodes, state), runner.optimal_values()
     with jax.named_scope("episodes"):
         carry, records = lax.scan(

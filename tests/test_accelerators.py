@@ -6,9 +6,10 @@ import jax
 import numpy as np
 import pytest
 import reference
-from helpers import assert_close, env_of, table, taught
+from helpers import assert_close, env_of, over_seeds, table, taught
 
 import jlsvi
+from jlsvi import devices
 from jlsvi.agents import NAMED
 
 KEY = jax.random.key(0)
@@ -50,6 +51,45 @@ def test_float32_programs_hold_no_float64(name):
 def test_float32_holds_for_the_other_forms(make):
     env = jlsvi.astype(make(), "float32")
     assert_single_precision(lowered(jlsvi.lsvi_ucb(dtype="float32"), env, ("tpu",)))
+
+
+def test_the_gpu_arrangement_holds_no_float64_either():
+    env = jlsvi.astype(jlsvi.envs.random_linear(KEY, 5, 3, 4, 3), "float32")
+    with devices.arranged_for("gpu"):
+        assert_single_precision(lowered(jlsvi.lsvi_ucb(dtype="float32"), env, ("cuda",)))
+
+
+def test_the_arrangement_follows_the_default_device():
+    assert devices.is_gpu() == (jax.default_backend() == "gpu")
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert not devices.is_gpu()
+        traced = jax.jit(devices.unroll)
+        assert traced() == 1
+        with devices.arranged_for("gpu"):
+            assert traced() == devices.GPU_UNROLL
+
+
+@pytest.mark.parametrize(
+    ("states", "dim", "varies"),
+    [(13, 4, False), (13, 4, True), (13, 17, False), (13, None, False), (70, 4, False)],
+    ids=["fused", "fused-by-step", "product", "one-hot", "replay"],
+)
+def test_the_gpu_arrangement_plays_as_the_reference(states, dim, varies, monkeypatch):
+    monkeypatch.setattr(devices, "GPU_UNROLL", 2)  # two turns of each loop, and a step left over
+    problem = reference.random_problem(2, states, 3, dim, 5, successors=2, ends=True, varies=varies)
+    agent, env = jlsvi.lsvi_ucb(0.2, 0.5), env_of(problem, max_successors=2)
+    with devices.arranged_for("gpu"):
+        out = over_seeds(agent, env, 30, 2, record=True, regret=states < 60)
+    assert not out.status.any()
+    for seed in range(2):
+        episodes = list(zip(*(part[seed] for part in out.episodes), strict=True))
+        for k, episode in enumerate(episodes):
+            _, scores = reference.lsvi(problem, episodes[:k], 0.2, 0.5)
+            for h, state, action in reference.transitions_of([episode])[:, :3].astype(int):
+                assert_close(scores[h, state, action], scores[h, state].max())
+            if out.regret is not None:
+                played = reference.first_values(problem, reference.greedy_policy(scores))
+                assert_close(out.regret[seed, k], (reference.first_values(problem) - played)[0])
 
 
 @pytest.mark.gpu

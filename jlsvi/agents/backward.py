@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jlsvi import devices
 from jlsvi.agents.exploration import Step
 from jlsvi.agents.greedy import best_actions, clip_bounds
 from jlsvi.agents.state import Drift, Plan, State
-from jlsvi.batching import at, batch_max, read, repeat, select, write
-from jlsvi.gram import Factored
+from jlsvi.batching import at, batch_max, read, repeat, select
+from jlsvi.gram import Factored, lowered
 from jlsvi.memory import Valuation
-from jlsvi.precision import NAN, astype, indices
+from jlsvi.precision import NAN, astype
 from jlsvi.reductions import largest
 from jlsvi.spec import Spec
 from jlsvi.status import Status
@@ -73,7 +75,6 @@ def first_notes(agent: "LSVI", weights: Array) -> Any:
     return astype(jax.tree.map(jnp.asarray, notes), weights.dtype)
 
 
-@jax.named_scope("backward")
 def backward_pass(
     agent: "LSVI", state: State, key: Array, fold: Fold | None = None, folded: Any = None
 ) -> tuple[State, Any]:
@@ -95,14 +96,14 @@ def backward_pass(
         serial=state.plan.serial + 1,
     )
 
-    def one_step(carry: tuple, h: Array) -> tuple[tuple, None]:
-        ahead, later_notes, all_weights, all_notes, widths, folded = carry
+    @jax.named_scope("backward_step")
+    def one_step(carry: tuple, h: Array) -> tuple[tuple, tuple]:
+        ahead, later_notes, widths, folded = carry
         regression = state.regression(jnp.zeros_like(h) if agent.shared else h, ahead, later_notes)
-        gram, rule = regression.gram, StepValues.of(agent, spec, plan._replace(notes=all_notes), h)
-        weights, notes = agent.exploration.weights(regression, rule.step)
-        weights, notes = astype((weights, notes), spec.dtype)
+        gram, rule = regression.gram, StepValues.of(agent, spec, plan, h)
+        weights, notes = astype(agent.exploration.weights(regression, rule.step), spec.dtype)
         if jax.tree.map(jnp.shape, (weights, notes)) != jax.tree.map(
-            lambda stack: stack.shape[1:], (all_weights, all_notes)
+            lambda stack: stack.shape[1:], (plan.weights, plan.notes)
         ):
             raise ValueError(f"{FOREIGN_STATE}; a rule's notes must keep their initial shapes")
         rule = rule._replace(step=rule.step._replace(notes=notes))
@@ -112,24 +113,19 @@ def backward_pass(
                 fits = gram.predict(weights, codes)
             else:  # One pass over the features serves the fit and the fall of the widths.
                 both = gram.predict(jnp.concatenate([weights, read(drops, h)[None]]), codes)
-                fits, widths = both[:-1], jnp.sqrt(widths**2 - both[-1] ** 2)
+                fits, widths = both[:-1], lowered(widths, both[-1])
             backup, scores = rule.unclipped(fits, widths)
             return Valuation(widths, scores, agent.discount * rule.clip(largest(backup)))
 
         ahead, widths, scores = memory.back_up(spec, gram, h, value, widths, drops is not None)
         if fold is not None and scores is not None:
             folded = fold(folded, h, rule.odds(scores))
-        all_weights, all_notes = jax.tree.map(
-            lambda stack, new: write(stack, h, new),
-            (all_weights, all_notes),
-            (weights, notes),
-        )
-        return (ahead, notes, all_weights, all_notes, widths, folded), None
+        return (ahead, notes, widths, folded), (weights, notes)
 
     last = memory.nothing_ahead(state.rewards[0]), first_notes(agent, state.rewards[0])
-    start = (*last, plan.weights, plan.notes, widths, folded)
-    (ahead, _, weights, notes, widths, folded), _ = lax.scan(
-        one_step, start, indices(spec.horizon), reverse=True
+    steps: Any = np.arange(spec.horizon, dtype=np.int32)  # constants, which unrolling removes
+    (ahead, _, widths, folded), (weights, notes) = lax.scan(
+        one_step, (*last, widths, folded), steps, reverse=True, unroll=devices.unroll()
     )
     status = Status.NON_FINITE.when(
         ~jnp.isfinite(sum(map(jnp.sum, jax.tree.leaves((weights, ahead)))))
@@ -160,7 +156,8 @@ def _catch_up(state: State) -> tuple[Array | None, Array | None, Drift | None]:
         anchor=anchor,
         shrinkage=jnp.where(refresh, 0, drift.shrinkage),
     )
-    return widths, jnp.where(refresh, 0, drift.drop), settled
+    drops = jnp.where(refresh, 0, drift.drop)
+    return *memory.lower_early(widths, state.spec, gram, drops), settled
 
 
 def plan_if_due(agent: "LSVI", state: State, key: Array, switch: Array) -> State:

@@ -65,10 +65,8 @@ def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
             serial=zero,
         )
 
-        # Lowering cached widths pays only if there is one update between plans.
-        drift = None
-        one_update = not agent.shared and agent.switch is None
-        if rule.needs_widths and one_update and isinstance(gram, grams.Factored):
+        drift, lowers_widths = None, rule.needs_widths and agent.plans_after_each_update
+        if lowers_widths and isinstance(gram, grams.Factored):
             never_filled = jnp.full(designs, jnp.inf, spec.dtype)
             drift = Drift(rewards, jnp.zeros(designs, np.int32), gram, never_filled)
         residuals = Residuals(gram.log_det, gram.log_det) if rule.needs_residuals else None

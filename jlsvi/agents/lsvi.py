@@ -83,6 +83,11 @@ class LSVI(Module):
             (rule, ridge, checks.fraction("discount", discount), switch), self.dtype
         )
 
+    @property
+    def plans_after_each_update(self) -> bool:
+        """Whether, episode by episode, each Λ changes by only rank one between two plans."""
+        return not self.shared and self.switch is None
+
     def init(self, spec: Spec, capacity: int | None = None) -> State:
         """The state before any data.
 
@@ -130,7 +135,7 @@ class LSVI(Module):
     def observe(self, state: State, episode: Episode) -> State:
         """Learns from one episode."""
         self.check_state(state)
-        return self._learn(state, data.from_episode(state.spec, episode), not self.shared)
+        return self._learn(state, data.from_episode(state.spec, episode), True)
 
     def observe_steps(
         self,
@@ -166,13 +171,13 @@ class LSVI(Module):
             )
         if state.rewards.ndim > (2 if state.spec.features.form == "dense" else 3):
             raise ValueError("the state is a batch of states; call the agent under jax.vmap")
-        rule, one_update = self.exploration, not self.shared and self.switch is None
+        rule = self.exploration
         matches = (
             len(state.rewards) == (1 if self.shared else state.spec.horizon)
             and rule.needs_widths == (state.plan.widths is not None)
             and rule.needs_residuals == (state.residuals is not None)
             and rule.needs_matrix == (state.matrix is not None)
-            and (one_update or state.drift is None)
+            and (self.plans_after_each_update or state.drift is None)
         )
         if not matches:
             raise ValueError(backward.FOREIGN_STATE)
@@ -209,11 +214,11 @@ class LSVI(Module):
             return jnp.where(spec.contains(h, obs), answer, NAN)
 
     @functools.partial(jax.jit, static_argnums=3)
-    def _learn(self, state: State, transitions: data.Transitions, at_once: bool) -> State:
-        steps, status = data.encode(state.spec, transitions, self.shared)
+    def _learn(self, state: State, transitions: data.Transitions, is_episode: bool) -> State:
+        steps, status = data.encode(state.spec, transitions, self.shared, chained=is_episode)
         with float64_scope():
             state = state._replace(status=state.status | status)
-            if at_once:
+            if is_episode and not self.shared:
                 return learn(state, steps._replace(in_order=True))
             one_by_one = jax.tree.map(lambda x: x[:, None], steps)
             return lax.scan(lambda state, step: (learn(state, step), None), state, one_by_one)[0]

@@ -16,6 +16,8 @@ from jlsvi.reductions import weighted_sum
 
 # The default σ of the drawn weights, in units of the reward scale.
 RELATIVE_SIGMA = 0.1
+# Drawing the noise of many Langevin steps at once halves their time, but takes memory.
+MAX_DRAWS_TOGETHER = 32
 
 
 class Randomised(Exploration):
@@ -89,15 +91,20 @@ class Langevin(Randomised):
         temperature = 2 * (RELATIVE_SIGMA * step.reward_scale) ** 2
         if self.inverse_temperature is not None:
             temperature = 1 / self.inverse_temperature
-        descent = optax.sgd(rate)
+        descent, deviation = optax.sgd(rate), jnp.sqrt(2 * rate * temperature)
 
-        def one_step(weights: Array, key: Array) -> tuple[Array, None]:
+        def one_step(weights: Array, noise: Array) -> tuple[Array, None]:
             gradient = 2 * (gram.times(matrix, weights) - moment)
             updates, _ = descent.update(gradient, descent.init(weights))
-            noise = jnp.sqrt(2 * rate * temperature) * normal(key, weights.shape, weights.dtype)
-            return optax.apply_updates(weights, updates + noise), None
+            return optax.apply_updates(weights, updates + deviation * noise), None
 
-        weights, _ = lax.scan(one_step, step.notes, jax.random.split(step.key, self.steps))
+        def some_steps(weights: Array, keys: Array) -> tuple[Array, None]:
+            noises = jax.vmap(lambda key: normal(key, moment.shape, moment.dtype))(keys)
+            return lax.scan(one_step, weights, noises)
+
+        together = max(n for n in range(1, MAX_DRAWS_TOGETHER + 1) if self.steps % n == 0)
+        keys = jax.random.split(step.key, self.steps).reshape(-1, together)
+        weights, _ = lax.scan(some_steps, step.notes, keys)
         return weights[None], weights
 
 

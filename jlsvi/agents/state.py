@@ -97,13 +97,13 @@ class State(NamedTuple):
 
     def regression(self, design: Array, ahead: Any, later_notes: Any) -> Regression:
         """One of the D regressions, given what the memory made of the next step's values."""
-        future = self.memory.future(ahead, design)
         gram, rewards, residuals, matrix = at(
             (self.gram, self.rewards, self.residuals, self.matrix), design
         )
-        if residuals is not None and future.squares is not None:
-            residuals = residuals._replace(squares=residuals.squares + future.squares)
-        return Regression(gram, rewards + future.moment, later_notes, residuals, matrix)
+        moment, squares = self.memory.sums(rewards, ahead, design)
+        if residuals is not None and squares is not None:
+            residuals = residuals._replace(squares=residuals.squares + squares)
+        return Regression(gram, moment, later_notes, residuals, matrix)
 
 
 def learn(state: State, steps: Steps) -> State:

@@ -21,15 +21,15 @@ class Valuation(NamedTuple):
     values: Array  # [N], what it backs up: v = γV
 
 
-class Future(NamedTuple):
-    """What the next step's values add to the sums of a regression on y = r + v(x')."""
+class Sums(NamedTuple):
+    """The sums of a regression on y = r + v(x') that depend on the next step's values."""
 
-    moment: Array  # Σφv
+    moment: Array  # Σφy, or a part of it
     squares: Array | None  # Σy² − Σr²
 
     @classmethod
-    def of(cls, moment: Array, arrivals: Array | None, values: Array) -> "Future":
-        """From Σφv, and the arrivals `[2, N]` at the states that have the values `[N]`."""
+    def of(cls, moment: Array, arrivals: Array | None, values: Array) -> "Sums":
+        """From the moment, and the arrivals `[2, N]` at the states that have the values `[N]`."""
         if arrivals is None:
             return cls(moment, None)
         return cls(moment, dot(values, arrivals[0] * values + 2 * arrivals[1]))
@@ -75,12 +75,18 @@ class Memory(eqx.Module):
         """Caches the newest states' widths as the rest are cached: from before `drops`."""
         return widths
 
+    def lower_early(
+        self, widths: Array, spec: Spec, gram: Gram, drops: Array
+    ) -> tuple[Array, Array | None]:
+        """The cache, and the drops that are left for the backward pass to apply to it."""
+        return widths, drops
+
     def nothing_ahead(self, weights: Array) -> Any:
         """What `back_up` gives for V = 0. `weights` is any array like one step's weights."""
         raise NotImplementedError
 
-    def future(self, ahead: Any, design: Array) -> Future:
-        """A regression's sums, from what `back_up` gave at the next step."""
+    def sums(self, rewards: Array, ahead: Any, design: Array) -> Sums:
+        """A regression's sums, from its Σφr and what `back_up` gave at the next step."""
         raise NotImplementedError
 
     def back_up(
@@ -97,7 +103,7 @@ class Memory(eqx.Module):
             store: Whether `value` changes the widths, which must then be written back.
 
         Returns:
-            What `future` needs at step h − 1; the cache; and the scores `[A, S]` of all states, if
+            What `sums` needs at step h − 1; the cache; and the scores `[A, S]` of all states, if
             this memory values them all.
         """
         raise NotImplementedError

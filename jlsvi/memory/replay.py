@@ -11,7 +11,7 @@ from jax import Array
 from jlsvi.batching import at, read, repeat, write
 from jlsvi.data import Steps
 from jlsvi.gram import Factored, Gram
-from jlsvi.memory.base import Future, Memory, Valuer, arrivals_of
+from jlsvi.memory.base import Memory, Sums, Valuer, arrivals_of
 from jlsvi.precision import indices
 from jlsvi.spec import Spec
 from jlsvi.status import Status
@@ -120,16 +120,16 @@ class Replay(Memory):
         codes = read(self.next_codes, (chunk, ..., place))
         return widths.at[chunk, :, place].set(jax.vmap(before_drop)(gram, drops, codes))
 
-    def nothing_ahead(self, weights: Array) -> Future:
+    def nothing_ahead(self, weights: Array) -> Sums:
         squares = None if self.arrivals is None else jnp.zeros((), weights.dtype)
-        return Future(jnp.zeros_like(weights), squares)
+        return Sums(jnp.zeros_like(weights), squares)
 
-    def future(self, ahead: Future, design: Array) -> Future:
-        return ahead
+    def sums(self, rewards: Array, ahead: Sums, design: Array) -> Sums:
+        return ahead._replace(moment=rewards + ahead.moment)
 
     def back_up(
         self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
-    ) -> tuple[Future, Array | None, None]:
+    ) -> tuple[Sums, Array | None, None]:
         assert isinstance(gram, Factored)
         design = jnp.clip(h - 1, 0, len(self.sizes) - 1)
         first, _ = self._locate(design, 0)
@@ -142,7 +142,7 @@ class Replay(Memory):
                 widths = write(widths, chunk, found.widths)
             rows, actions = read(self.rows, chunk), read(self.actions, chunk)
             moment = gram.project(rows, actions, found.values)
-            part = Future.of(moment, at(self.arrivals, chunk), found.values)
+            part = Sums.of(moment, at(self.arrivals, chunk), found.values)
             return jax.tree.map(jnp.add, total, part), widths
 
         chunks = jnp.where(h > 0, self._chunks_in_use(design), 0)

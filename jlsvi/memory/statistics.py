@@ -2,15 +2,16 @@
 
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jlsvi.batching import at, look_up, read, repeat, write
 from jlsvi.data import Steps, zero_unless
-from jlsvi.gram import DiagonalGram, Gram
-from jlsvi.memory.base import Future, Memory, Valuer, arrivals_of
-from jlsvi.precision import add_at, dot, first_true
-from jlsvi.reductions import weighted_sum
+from jlsvi.gram import DiagonalGram, Gram, lowered
+from jlsvi.memory.base import Memory, Sums, Valuer, arrivals_of
+from jlsvi.precision import add_at, first_true, indices
+from jlsvi.reductions import fuses, plus_product, weighted_sum
 from jlsvi.spec import Spec
 from jlsvi.status import Status
 
@@ -20,8 +21,8 @@ class Statistics(Memory):
 
     flows: Array
 
-    def total(self, design: Array, values: Array) -> Array:
-        """Σφ·V(x') over one regression's transitions, given V `[S]`."""
+    def moment(self, rewards: Array, design: Array, values: Array) -> Array:
+        """Σφ·(r + V(x')) over one regression's transitions, given Σφr and V `[S]`."""
         raise NotImplementedError
 
     def blank_widths(self, spec: Spec) -> Array:
@@ -36,11 +37,21 @@ class Statistics(Memory):
 
         return repeat(len(widths), one, widths)
 
+    def lower_early(
+        self, widths: Array, spec: Spec, gram: Gram, drops: Array
+    ) -> tuple[Array, Array | None]:
+        designs = indices(len(widths))
+        if not fuses(_all_codes(spec, designs[0])):
+            return widths, drops
+        # With no matrix product to share, one kernel can lower the widths of all steps in place.
+        falls = jax.vmap(lambda h, drop: gram.predict(drop, _all_codes(spec, h)))(designs, drops)
+        return lowered(widths, falls), None
+
     def nothing_ahead(self, weights: Array) -> Array:
         return jnp.zeros(self.flows.shape[-1], weights.dtype)
 
-    def future(self, ahead: Array, design: Array) -> Future:
-        return Future.of(self.total(design, ahead), at(self.arrivals, design), ahead)
+    def sums(self, rewards: Array, ahead: Array, design: Array) -> Sums:
+        return Sums.of(self.moment(rewards, design, ahead), at(self.arrivals, design), ahead)
 
     def back_up(
         self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
@@ -68,8 +79,8 @@ class Flows(Statistics):
         where = (steps.design, *gram.address(steps)[1:], ..., steps.next_state)
         return type(self)(self._arrived(steps), *add_at(self.flows, self.lost, where, rows))
 
-    def total(self, design: Array, values: Array) -> Array:
-        return dot(read(self.flows, design), values)
+    def moment(self, rewards: Array, design: Array, values: Array) -> Array:
+        return plus_product(rewards, read(self.flows, design), values)
 
 
 class Successors(Statistics):
@@ -98,9 +109,9 @@ class Successors(Statistics):
             self.states.at[where].set(steps.next_state, mode="drop"),
         )
 
-    def total(self, design: Array, values: Array) -> Array:
+    def moment(self, rewards: Array, design: Array, values: Array) -> Array:
         counts = read(self.flows, design).astype(values.dtype)
-        return weighted_sum(counts, look_up(values, read(self.states, design)))
+        return rewards + weighted_sum(counts, look_up(values, read(self.states, design)))
 
 
 def _all_codes(spec: Spec, h: Array) -> Any:

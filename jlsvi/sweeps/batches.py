@@ -1,6 +1,7 @@
 """A family's compiled programs, and the batches of runs that are fed to them."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -40,7 +41,7 @@ class Program:
         """Whether one batch may hold several environments."""
         return len(self.family.agent_leaves) in self.kernel.own
 
-    @property
+    @functools.cached_property
     def device_bytes(self) -> int:
         """What a running batch takes on each device."""
         use: Any = self.advance.memory_analysis()

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import importlib.metadata
 import json
 import os
@@ -19,6 +20,7 @@ LOCK = ".sweep.lock"
 DRAFTS = f".{'[0-9a-f]' * 32}.part"  # as `replacing` names them
 
 
+@functools.cache
 def versions() -> dict[str, str]:
     """Of the libraries that could change a result's last digits."""
     installed = {"python": platform.python_version()}

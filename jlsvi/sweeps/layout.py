@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jlsvi import checks
+
 
 def size_of(tree: Any) -> int:
     """The bytes in a pytree of arrays, or of their shapes."""
@@ -29,17 +31,13 @@ class Layout(NamedTuple):
 
 def split(name: str, tree: Any) -> tuple[Layout, list[np.ndarray]]:
     """A pytree's layout, and its leaves on the host, in the types that `jit` would give them."""
+    if checks.is_traced(tree):
+        raise ValueError("sweep cannot be called under jit or vmap; use jlsvi.run there")
+    checks.all_arrays(name, tree)
     leaves: list[Any]
     leaves, structure = jax.tree.flatten(tree)
     shapes, kinds, arrays = [], [], []
     for leaf in leaves:
-        if isinstance(leaf, jax.core.Tracer):
-            raise ValueError("sweep cannot be called under jit or vmap; use jlsvi.run there")
-        if not isinstance(leaf, jax.Array | np.ndarray | np.number | np.bool | int | float):
-            raise ValueError(
-                f"{name} must be a pytree of arrays and numbers, but holds a "
-                f"{type(leaf).__name__}; use an equinox.Module, and mark other fields static"
-            )
         is_key = jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
         kinds.append(jax.random.key_impl(leaf) if is_key else None)
         bits = jax.random.key_data(leaf) if is_key else leaf

@@ -123,7 +123,8 @@ def sampling_error(state: State, visits: Array, later: Array, means: Array) -> A
     """
 
     def one_step(h: Array, gram: Gram, memory: Any, values: Array, mean_sums: Array) -> Array:
-        sampled = jax.tree.map(lambda x: x[None], memory).total(0, values)
+        no_rewards = jnp.zeros_like(state.rewards[0])
+        sampled = jax.tree.map(lambda x: x[None], memory).moment(no_rewards, 0, values)
         # Summing φ against a table is the transpose of predicting one, in every form of φ.
         against = jax.linear_transpose(lambda w: gram.predict(w, _codes(state, h)), sampled)
         return length(gram.whiten(sampled - against(mean_sums)[0]))
