@@ -12,6 +12,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from rich.console import Console
+from rich.progress import track
 
 import jlsvi
 from benchmarks import interfaces
@@ -25,7 +27,7 @@ DIRECT_LIMIT = 2e9
 
 
 class Cell(NamedTuple):
-    form: str  # of the features: dense, one-hot, or block over continuous states
+    form: str  # dense or one-hot features; block or knots over continuous states; or a mixture
     states: int
     actions: int
     dim: int  # of φ
@@ -39,19 +41,23 @@ class Cell(NamedTuple):
 FIXED_CELLS = [
     Cell("dense", 10, 2, 4, 5, 100, 1, "run"),
     Cell("dense", 10, 2, 4, 5, 100, 10_000),
-    Cell("dense", 50, 4, 16, 5, 1000, 1, "own_loop"),
+    Cell("dense", 10, 2, 4, 5, 100, 1),
+    Cell("dense", 100, 2, 16, 2, 1000, 1, "own_loop"),
     Cell("dense", 20, 4, 16, 5, 100_000, 1, "run"),
     Cell("dense", 50, 4, 16, 200, 1000, 2),
     Cell("dense", 100, 5, 128, 5, 1000, 2),
     Cell("dense", 100, 4, 1024, 2, 1000, 1, "run"),
+    Cell("dense", 1000, 4, 16, 5, 500, 2),
     Cell("dense", 10_000, 4, 16, 5, 500, 2),
     Cell("dense", 200, 5, 32, 10, 2000, 128, "command"),
     Cell("one-hot", 8, 2, 16, 20, 1000, 256),
     Cell("one-hot", 100, 2, 200, 50, 1000, 1, "own_loop"),
     Cell("one-hot", 10_000, 2, 20_000, 20, 100, 1, "run"),
+    Cell("knots", 0, 3, 6, 10, 500, 1, "run"),
     Cell("block", 0, 3, 48, 10, 1000, 2),
     Cell("block", 0, 3, 384, 5, 1000, 1, "run"),
     *(Cell("dense", 40, 5, 16, 8, 1000, 16, agent=name) for name in NAMED),
+    Cell("mixture", 40, 5, 16, 8, 1000, 16, agent="ucrl-vtr"),
 ]
 
 
@@ -63,7 +69,8 @@ def random_cell(rng):
     states, actions, dim = between(5, 500), between(2, 20), between(4, 96)
     shapes = {"dense": (states, actions, dim), "one-hot": (states, 2, 2 * states)}
     sizes = between(2, 30), between(100, 2000), between(1, 16)
-    return Cell(form, *shapes.get(form, (0, 3, 3 * dim)), *sizes, str(rng.choice(["run", "sweep"])))
+    interface = str(rng.choice(["run", "sweep", "own_loop"]))
+    return Cell(form, *shapes.get(form, (0, 3, 3 * dim)), *sizes, interface)
 
 
 def environment(cell):
@@ -72,6 +79,14 @@ def environment(cell):
     if cell.form == "block":
         features = jlsvi.features.fourier_basis([-1, -1], [1, 1], size=cell.dim // 3)
         return jlsvi.envs.point_mass(cell.horizon, features=features)
+    if cell.form == "knots":
+        return jlsvi.envs.continuous_linear(jax.random.key(1), *cell[2:5])
+    if cell.form == "mixture":  # Its features are for direct JAX, which then also has d weights.
+        rng, pairs = np.random.default_rng(1), (cell.states, cell.actions)
+        kernels = rng.dirichlet(np.ones(cell.states), (cell.dim, *pairs))
+        theta, features = rng.dirichlet(np.ones(cell.dim)), rng.dirichlet(np.ones(cell.dim), pairs)
+        rewards = rng.random(pairs)
+        return jlsvi.envs.linear_mixture(kernels, theta, rewards, cell.horizon, features=features)
     return jlsvi.envs.random_linear(jax.random.key(1), *cell[1:5])
 
 
@@ -93,7 +108,7 @@ def floor_rate(cell, replays):
     else:
         valued = episodes / 2 if replays else states
         row = dim // actions if cell.form == "block" else dim
-        stored = dim if cell.form == "dense" and replays else 0
+        stored = dim if cell.form != "block" and replays else 0
         work = valued * (2 * actions + 1) * row + 2 * dim * row + 4 * row**2
         numbers = valued * (2 * actions + row + actions * stored) + dim * row + 2 * row**2
     multiply_adds, bandwidth = ceilings()
@@ -114,7 +129,8 @@ def measure(cell):
     against_direct = "does not fit"
     buffer = cell.horizon * episodes * cell.actions * cell.dim
     if 8 * (buffer + cell.horizon * cell.dim**2) < DIRECT_LIMIT:
-        played = int(np.clip(1e10 // (buffer * (cell.dim + 50)), 2, episodes))
+        # Enough episodes that clearing its buffers does not count against it.
+        played = int(np.clip(1e10 // (buffer * (cell.dim + 50)), 12, episodes))
         # vmap helps it only on the smallest problems.
         batches = {1, min(seeds, 64)} if buffer < 1e5 else {1}
         best = max(interfaces.through_direct(env, episodes, n, played)[0] for n in batches)
@@ -128,8 +144,8 @@ def measure(cell):
 
 
 def measure_all(cells):
-    rows = [measure(cell) for cell in cells]
-    return rows, ceilings()
+    shown = track(cells, "Measuring", console=Console(stderr=True), auto_refresh=False)
+    return [measure(cell) for cell in shown], ceilings()
 
 
 def main():

@@ -1,7 +1,30 @@
+import gc
+import shlex
+from unittest import mock
+
 import jax
 import pytest
 
+from jlsvi.cli import main, process
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(50_000)  # tracing makes many objects that live long
+
+
+@pytest.fixture(autouse=True)
+def quick_compiles(request):
+    """Short tests spend their time compiling, so only the slow ones get LLVM's optimiser."""
+    is_slow = request.node.get_closest_marker("slow") is not None
+    jax.config.update("jax_disable_most_optimizations", not is_slow)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs a command in an empty folder, and gives its exit status, output and remarks."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(process, "use_cache", mock.Mock())  # it would outlive the test
+    monkeypatch.setattr(jax.distributed, "initialize", mock.Mock())
+    return lambda line: (main(shlex.split(line)), *capsys.readouterr())
 
 
 @pytest.fixture(params=[False, True], ids=["x64-off", "x64-on"])

@@ -1,9 +1,11 @@
 """Glue between the reference's tables and jlsvi."""
 
 import functools
+import importlib.metadata
 
 import jax
 import numpy as np
+import pytest
 
 import jlsvi
 
@@ -53,3 +55,11 @@ def over_seeds(agent, env, episodes, seeds, **options):
     keys = jax.vmap(jax.random.key)(np.arange(seeds, dtype=np.uint32))
     out = jax.vmap(lambda key: jlsvi.run(agent, env, key, episodes, **options))(keys)
     return jax.tree.map(np.asarray, out._replace(state=None))
+
+
+def require_gymnax():
+    """Skips unless gymnax 1.1 is there. It cannot be installed beside jax 0.12."""
+    gymnax = pytest.importorskip("gymnax")
+    if importlib.metadata.version("gymnax").startswith("0."):
+        pytest.skip("needs gymnax 1.1")
+    return gymnax

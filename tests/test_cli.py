@@ -2,7 +2,6 @@
 
 import io
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -16,17 +15,8 @@ import xarray as xr
 from synthetic import fail, synthetic
 
 import jlsvi
-from jlsvi.cli import catalog, main, process
+from jlsvi.cli import catalog, process
 from jlsvi.cli.process import use_cache
-
-
-@pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
-    """Runs a command in an empty folder, and gives its exit status, output and remarks."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(process, "use_cache", mock.Mock())  # it would outlive the test
-    monkeypatch.setattr(jax.distributed, "initialize", mock.Mock())
-    return lambda line: (main(shlex.split(line)), *capsys.readouterr())
 
 
 @pytest.fixture

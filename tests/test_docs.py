@@ -1,4 +1,4 @@
-"""Every Python example in the README and the docs runs, and every name they link to exists."""
+"""Every example and command in the README and the docs runs, and all that they link to exists."""
 
 import re
 import runpy
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import require_gymnax
 
 import jlsvi
 
@@ -19,13 +20,36 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.slow
+def commands(page):
+    """The arguments of each `jlsvi` command, without any `pip install` or `srun` before it."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "")
+    found = re.findall(r"\bjlsvi ((?:sweep|plot|check|list)\b.*)", lines)
+    return [shlex.join(shlex.split(line, comments=True)) for line in found]
+
+
+def skip_without_gymnax(example):
+    if "gymnax" in example:
+        require_gymnax()
+
+
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    script = tmp_path / "example.py"
-    script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
-    assert "jlsvi" in runpy.run_path(str(script))
+def test_examples_run(page, command):
+    source = "\n".join(blocks(page, "python"))
+    skip_without_gymnax(source)
+    Path("example.py").write_text(source, encoding="utf-8")
+    assert "jlsvi" in runpy.run_path("example.py")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES[1:] if commands(p)], ids=lambda p: p.name)
+def test_commands_run(page, command):
+    """As written, but with fewer seeds and episodes: the last of a repeated option counts."""
+    Path("experiment.toml").write_text("".join(blocks(page, "toml")), encoding="utf-8")
+    for line in sorted(commands(page), key=lambda line: "gymnax" in line):
+        skip_without_gymnax(line)
+        sizes = "" if line.startswith("plot") else " --seeds 2 --episodes 10"
+        status, table, remarks = command(line + sizes)
+        assert status == 0, f"jlsvi {line}: {remarks}"
+        assert "2 seeds" in table or line.startswith("check")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -42,12 +66,9 @@ def test_the_reference_lists_every_public_name():
 
 
 @pytest.mark.slow
-def test_the_readmes_first_command_learns(tmp_path, monkeypatch):
-    from jlsvi.cli import main
-
-    monkeypatch.chdir(tmp_path)
-    command = re.search(r"&& (jlsvi sweep .*)", blocks(PAGES[0], "sh")[0])[1]
-    assert main([*shlex.split(command)[1:], "--no-cache"]) == 0
+def test_the_readmes_first_command_learns(command):
+    (line,) = commands(PAGES[0])
+    assert command(line)[0] == 0
     regret = jlsvi.load("results/river-swim").cumulative_regret
     assert regret.sizes["seed"] == 256
     assert regret.isel(episode=-1).mean() < 200

@@ -1,6 +1,5 @@
 """The examples in scripts/ run, and their agents learn."""
 
-import importlib.metadata
 import re
 import runpy
 import sys
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import require_gymnax
 
 pytestmark = pytest.mark.slow
 
@@ -28,14 +28,8 @@ def script(monkeypatch, capsys):
     return run
 
 
-@pytest.fixture
-def gymnax():
-    pytest.importorskip("gymnax")
-    if importlib.metadata.version("gymnax").startswith("0."):
-        pytest.skip("needs gymnax 1.1")
-
-
-def test_parallel_gymnax(script, gymnax):
+def test_parallel_gymnax(script):
+    require_gymnax()
     variables, _ = script("parallel_gymnax.py")
     falls, state = np.asarray(variables["falls"]), variables["state"]
     assert falls[-3:].sum() < falls[0] / 4
@@ -53,6 +47,7 @@ def test_gymnasium_loop(script):
     assert np.mean(returns[-10:]) > 90  # of 100; about 22 at random
 
 
-def test_classic_control(script, gymnax):
+def test_classic_control(script):
+    require_gymnax()
     _, printed = script("classic_control.py", "MountainCar-v0", "--seeds=1", "--episodes=30")
     assert float(re.findall(r"median: *(\S+)", printed)[0]) > -170  # −200 at random
