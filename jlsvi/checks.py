@@ -165,14 +165,14 @@ def extra(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"{error.name} is not installed; in the jlsvi folder run: pip install '.[{name}]'"
+            f"{error.name} is not installed; run: pip install 'jlsvi[{name}]'"
         ) from None
 
 
 def all_arrays(name: str, tree: Any) -> None:
     """Refuses a pytree that `jit` could not take as an argument."""
     for leaf in jax.tree.leaves(tree):
-        if not eqx.is_array_like(leaf):
+        if isinstance(leaf, str | bytes) or not eqx.is_array_like(leaf):  # NumPy's text would pass
             raise ValueError(
                 f"{name} must be a pytree of arrays, but is or holds a {type(leaf).__name__}; "
                 "make it an equinox.Module, with static fields for all else"

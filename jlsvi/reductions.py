@@ -48,7 +48,7 @@ def count_at_most(values: Array, threshold: Array) -> Array:
 
 
 def running_sums(values: Array) -> Array:
-    """The cumulative sums of a vector, each added up in the same order."""
+    """The cumulative sums of a vector, as cheaply as may be. For tables see `running_totals`."""
     if not _unrolls(values):
         places = indices(len(values))
         return jnp.sum(jnp.where(places[:, None] <= places[None, :], values[:, None], 0), axis=0)
@@ -60,6 +60,11 @@ def weighted_sum(weights: Array, values: Array) -> Array:
     if not _unrolls(values):
         return jnp.sum(weights * values, axis=0)
     return functools.reduce(jnp.add, map(jnp.multiply, jnp.unstack(weights), jnp.unstack(values)))
+
+
+def weighted_mean(weights: Array, values: Array) -> Array:
+    """Σ weights·values / Σ weights over axis 0."""
+    return weighted_sum(weights, values) / weighted_sum(weights, jnp.ones_like(weights))
 
 
 def fuses(table: Array) -> bool:

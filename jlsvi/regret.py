@@ -1,6 +1,5 @@
 """Exact values, by dynamic programming on an environment's model."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jlsvi.agents import LSVI, Agent
-from jlsvi.agents.backward import backward_pass
-from jlsvi.batching import batch_max
-from jlsvi.envs import Environment, FiniteMDP, Model
-from jlsvi.memory import Statistics
-from jlsvi.precision import astype, dot, float64_scope, indices
-from jlsvi.reductions import weighted_sum
+from jlsvi.agents import Agent
+from jlsvi.envs import Environment, Model
+from jlsvi.precision import dot, float64_scope, indices
+from jlsvi.reductions import weighted_mean
 
 
 def model_of(env: Environment) -> Model | None:
@@ -43,10 +39,7 @@ def _first_values(env: Environment, back_up: Callable[[Array, Array], Array]) ->
 @float64_scope()
 def policy_step(model: Model, values: Array, h: Array, odds: Array) -> Array:
     """A policy's V at step `h`, from its V at the next step and its actions' odds `[A, N]`."""
-    odds = odds.astype(values.dtype)
-    return weighted_sum(odds, model.action_values(h, values)) / weighted_sum(
-        odds, jnp.ones_like(odds)
-    )
+    return weighted_mean(odds.astype(values.dtype), model.action_values(h, values))
 
 
 @float64_scope()
@@ -65,34 +58,6 @@ def policy_values(agent: Agent, state: Any, env: Environment) -> Array:
         return policy_step(model, values, h, policy)
 
     return _first_values(env, back_up)
-
-
-def capacity(agent: Agent, env: Environment, episodes: int) -> int | None:
-    """What to pass to `init`. Regret needs the values of all states, so replay saves nothing."""
-    return None if type(agent) is LSVI and env.spec.num_states else episodes
-
-
-def values_to_keep(agent: Agent, state: Any, env: Environment) -> Array | None:
-    """The policy's values, if the agent may keep a plan for many episodes."""
-    switches = type(agent) is LSVI and agent.switch is not None
-    return policy_values(agent, state, env) if switches else None
-
-
-def plan_and_evaluate(
-    agent: Agent, state: Any, env: Environment, key: Array, kept: Array | None
-) -> tuple[Any, Array]:
-    """The planned state and its `policy_values`, given those that were `kept` of the last plan."""
-    if kept is not None:
-        planned = agent.plan(state, key)
-        is_new = batch_max(planned.plans != state.plans)
-        return planned, lax.cond(is_new, lambda: policy_values(agent, planned, env), lambda: kept)
-    if type(agent) is LSVI and isinstance(state.memory, Statistics) and isinstance(env, FiniteMDP):
-        # Policy evaluation also runs backwards, so it can ride along with the plan.
-        with float64_scope():
-            evaluate = functools.partial(policy_step, env)
-            return backward_pass(astype(agent, agent.dtype), state, key, evaluate, no_values(env))
-    planned = agent.plan(state, key)
-    return planned, policy_values(agent, planned, env)
 
 
 @jax.jit

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jlsvi import checks, devices
+from jlsvi import checks, devices, evaluation
 from jlsvi import regret as exact
 from jlsvi.agents import LSVI, Agent, State
 from jlsvi.agents.protocol import usable_by
@@ -114,12 +114,14 @@ class Runner(eqx.Module):
         """Before the first of `episodes` episodes, from `state` or else from no data."""
         agent, env = self.agent, self.env
         if state is None:
-            capacity: Any = exact.capacity(agent, env, episodes) if self.has_regret else episodes
+            capacity: Any = (
+                evaluation.capacity(agent, env, episodes) if self.has_regret else episodes
+            )
             state = agent.init(usable_by(agent, env.spec), capacity)
         return Carry(
             state=state,
             status=jnp.zeros((), np.int32) | getattr(state, "status", 0),
-            policy_values=exact.values_to_keep(agent, state, env) if self.has_regret else None,
+            policy_values=evaluation.values_to_keep(agent, state, env) if self.has_regret else None,
             diagnostics=self.diagnostics and self.diagnostics.start(agent, env, state),
         )
 
@@ -135,7 +137,7 @@ class Runner(eqx.Module):
         plan_key, play_key = jax.random.split(jax.random.fold_in(key, k))
         kept = carry.policy_values
         if self.has_regret:
-            planned, values = exact.plan_and_evaluate(agent, carry.state, env, plan_key, kept)
+            planned, values = evaluation.plan_and_evaluate(agent, carry.state, env, plan_key, kept)
         else:
             planned, values = agent.plan(carry.state, plan_key), None
         episode = rollout(agent, planned, env, play_key)

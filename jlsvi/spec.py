@@ -117,6 +117,11 @@ class Spec(eqx.Module):
         code = self.features.encode(h, obs, self.num_actions)
         return code if self.features.form == "one_hot" else floats(code, self.dtype)
 
+    def all_codes(self, h: Array) -> Any:
+        """The codes of all states at step `h`, if they are finitely many."""
+        assert isinstance(self.features, OneHot | Table)
+        return self.features.all_codes(h)
+
     def contains(self, h: Array, obs: Any) -> Array:
         """Whether the step is in range, and the observation too if it is a state index."""
         inside = (h >= 0) & (h < self.horizon)

@@ -1,19 +1,28 @@
 import gc
+import os
 import shlex
 from unittest import mock
 
 import jax
 import pytest
+from helpers import has_gymnax
 
 from jlsvi.cli import main, process
 
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # runs nearly as fast
 jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(50_000)  # tracing makes many objects that live long
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.name == "jlsvi.envs.gymnax.from_gymnax":
+            item.add_marker(pytest.mark.skipif(not has_gymnax(), reason="needs gymnax 1.1"))
+
+
 @pytest.fixture(autouse=True)
 def quick_compiles(request):
-    """Short tests spend their time compiling, so only the slow ones get LLVM's optimiser."""
+    """Most tests spend their time compiling, so only the slow ones get LLVM's optimiser."""
     is_slow = request.node.get_closest_marker("slow") is not None
     jax.config.update("jax_disable_most_optimizations", not is_slow)
 

@@ -57,9 +57,15 @@ def over_seeds(agent, env, episodes, seeds, **options):
     return jax.tree.map(np.asarray, out._replace(state=None))
 
 
+def has_gymnax():
+    """Whether gymnax 1.1 is there. It cannot be installed beside jax 0.12."""
+    return any(
+        not found.version.startswith("0.")
+        for found in importlib.metadata.distributions(name="gymnax")
+    )
+
+
 def require_gymnax():
-    """Skips unless gymnax 1.1 is there. It cannot be installed beside jax 0.12."""
-    gymnax = pytest.importorskip("gymnax")
-    if importlib.metadata.version("gymnax").startswith("0."):
-        pytest.skip("needs gymnax 1.1")
-    return gymnax
+    if not has_gymnax():
+        pytest.skip("needs gymnax 1.1", allow_module_level=True)
+    return importlib.import_module("gymnax")

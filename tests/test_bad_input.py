@@ -2,6 +2,7 @@
 
 import sys
 
+import equinox as eqx
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -84,7 +85,7 @@ def test_bad_runs_are_refused_before_compiling(compilations):
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
-    with pytest.raises(ModuleNotFoundError, match=r"pip install '.\[gymnasium\]'"):
+    with pytest.raises(ModuleNotFoundError, match=r"pip install 'jlsvi\[gymnasium\]'"):
         envs.from_gymnasium("FrozenLake-v1", 5)
 
 
@@ -179,3 +180,12 @@ def test_lists_are_arrays():
     state = agent.init(jlsvi.Spec(1, 1, lambda x: x, (0, 1), obs=[0.0, 0.0]), 1)
     state = jax.jit(agent.observe)(state, Episode([[0.0, 1.0], [0.0, 0.0]], [0], [1.0]))
     assert_close(agent.q_values(agent.plan(state, KEY), 0, [0.0, 1.0]), [0.5])
+
+
+@pytest.mark.parametrize("text", ["a", np.str_("a"), np.bytes_(b"a")])
+def test_text_in_an_agent_is_named(text):
+    agent, env = eqx.tree_at(lambda x: x.discount, jlsvi.lsvi_ucb(), text), envs.finite(P, R, 2)
+    with pytest.raises(ValueError, match="agent must be a pytree of arrays"):
+        jlsvi.run(agent, env, KEY, 2)
+    with pytest.raises(ValueError, match="must be a pytree of arrays"):
+        jlsvi.sweep(agent, env, episodes=2, seeds=1)

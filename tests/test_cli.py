@@ -44,7 +44,6 @@ def test_a_sweep_is_saved_printed_and_drawn_again(command):
     assert "holds river" in command("plot results/river/result.nc --out results")[2]
 
 
-@pytest.mark.slow
 def test_check_prints_and_draws_the_proof(command):
     status, table, _ = command("check river-swim --horizon 3 --seeds 2 --episodes 5 --out proof")
     assert status == 0
@@ -150,7 +149,7 @@ def test_a_missing_extra_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnax", None)
     status, _, remarks = command("sweep gymnax:CartPole-v1")
     assert status == 2
-    assert "pip install '.[gymnax]'" in remarks
+    assert "pip install 'jlsvi[gymnax]'" in remarks
 
 
 def test_failed_runs_are_reported(command, sweep):

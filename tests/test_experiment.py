@@ -1,12 +1,12 @@
 """Experiment files: what they build, the ways people save them, and their limits."""
 
-import importlib.metadata
 import inspect
 
 import equinox as eqx
 import jax
 import numpy as np
 import pytest
+from helpers import require_gymnax
 
 import jlsvi
 from jlsvi.cli import catalog, experiment
@@ -142,9 +142,7 @@ def test_gymnasium_takes_its_own_options_and_time_limit(build):
 
 
 def test_gymnax_turns_shared_on_unless_told_otherwise(build):
-    pytest.importorskip("gymnax")
-    if importlib.metadata.version("gymnax").startswith("0."):
-        pytest.skip("needs gymnax 1.1")
+    require_gymnax()
     text = 'env = { name = "gymnax:cartpole-v1", horizon = 5, reward_range = [0, 1] }'
     default, apart = build(text), build(text, shared=False)
     assert default.agents["lsvi-ucb"].shared

@@ -147,6 +147,21 @@ def test_a_users_rule_reproduces_lsvi_ucb():
     np.testing.assert_array_equal(theirs.regret, ours.regret)
 
 
+class Flagging(Constant):
+    kind: str = eqx.field(static=True)
+
+    def odds(self, best, scores, step):
+        return best.astype(self.kind)
+
+
+@pytest.mark.parametrize("kind", ["bool", "int32"])
+def test_a_rules_odds_may_be_of_any_type(kind):
+    agent, spec = jlsvi.lsvi(Flagging(1.0, kind)), jlsvi.Spec(1, 2, None, (0, 1), num_states=1)
+    state = taught(agent, spec, [([0, 0], [0], [0.0])])
+    assert np.asarray(agent.policy(state, 0, 0)).tolist() == [0, 1]
+    assert agent.act(state, 0, 0, jax.random.key(0)) == 1
+
+
 class AlwaysLeft(eqx.Module):
     def init(self, spec, capacity):
         return jnp.zeros((), jnp.int32)

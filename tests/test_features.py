@@ -155,7 +155,7 @@ def linen_encoder():
 
 
 def nnx_encoder():
-    nnx = pytest.importorskip("flax.nnx")
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # 0.12.12 fails on jax 0.12
     net = nnx.Linear(2, 4, rngs=nnx.Rngs(0))
     return features.per_action(net), net
 

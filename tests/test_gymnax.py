@@ -1,17 +1,13 @@
-import importlib.metadata
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_close
+from helpers import assert_close, require_gymnax
 
 import jlsvi
 
-gymnax = pytest.importorskip("gymnax")
-if importlib.metadata.version("gymnax").startswith("0."):
-    pytest.skip("needs gymnax 1.1", allow_module_level=True)
+gymnax = require_gymnax()
 
 from gymnax.environments import environment, spaces  # noqa: E402
 from gymnax.wrappers import FlattenObservationWrapper  # noqa: E402

@@ -66,7 +66,7 @@ class StepValues(NamedTuple):
         # Clipping keeps the order, so the best unclipped score is among the best Q.
         ranked = scores if ties == "score" else self.clip(scores)
         best = best_actions(ranked, self.step.reward_scale, first=ties == "first")
-        return self.agent.exploration.odds(best, scores, self.step)
+        return self.agent.exploration.odds(best, scores, self.step).astype(scores.dtype)
 
 
 def first_notes(agent: "LSVI", weights: Array) -> Any:

@@ -1,6 +1,6 @@
 """Sufficient statistics for finitely many states: planning costs the same after any K."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ class Statistics(Memory):
             return gram.root
 
         def one(design: Array, widths: Array) -> Array:
-            return write(widths, design, at(gram, design).widths(_all_codes(spec, design)))
+            return write(widths, design, at(gram, design).widths(spec.all_codes(design)))
 
         return repeat(len(widths), one, widths)
 
@@ -41,10 +41,10 @@ class Statistics(Memory):
         self, widths: Array, spec: Spec, gram: Gram, drops: Array
     ) -> tuple[Array, Array | None]:
         designs = indices(len(widths))
-        if not fuses(_all_codes(spec, designs[0])):
+        if not fuses(spec.all_codes(designs[0])):
             return widths, drops
         # With no matrix product to share, one kernel can lower the widths of all steps in place.
-        falls = jax.vmap(lambda h, drop: gram.predict(drop, _all_codes(spec, h)))(designs, drops)
+        falls = jax.vmap(lambda h, drop: gram.predict(drop, spec.all_codes(h)))(designs, drops)
         return lowered(widths, falls), None
 
     def nothing_ahead(self, weights: Array) -> Array:
@@ -57,7 +57,7 @@ class Statistics(Memory):
         self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
     ) -> tuple[Array, Array | None, Array | None]:
         here = jnp.minimum(h, len(self.flows) - 1)
-        found = value(_all_codes(spec, h), at(widths, here))
+        found = value(spec.all_codes(h), at(widths, here))
         if store and widths is not None and found.widths is not None:
             widths = write(widths, here, found.widths)
         # The values pass through the loop's carry, or XLA computes them anew for each successor.
@@ -112,7 +112,3 @@ class Successors(Statistics):
     def moment(self, rewards: Array, design: Array, values: Array) -> Array:
         counts = read(self.flows, design).astype(values.dtype)
         return rewards + weighted_sum(counts, look_up(values, read(self.states, design)))
-
-
-def _all_codes(spec: Spec, h: Array) -> Any:
-    return spec.features.all_codes(h)  # type: ignore[attr-defined]

@@ -14,7 +14,7 @@ from jlsvi.envs import FiniteMDP
 from jlsvi.envs.dynamics import at_step
 from jlsvi.gram import Gram
 from jlsvi.precision import Tree, indices
-from jlsvi.reductions import largest, weighted_sum
+from jlsvi.reductions import largest, weighted_mean
 from jlsvi.regret import no_values
 from jlsvi.theory.linearity import length
 
@@ -49,10 +49,6 @@ def _by_step(designs: Tree, horizon: int) -> Tree:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (horizon, *x.shape[1:])), designs)
 
 
-def _codes(state: State, h: Array) -> Any:
-    return state.spec.features.all_codes(h)  # type: ignore[attr-defined]
-
-
 def current_widths(agent: LSVI, state: State) -> Array:
     """‖φ‖ under today's Λ⁻¹, `[D, A, S]`: from the plan's cache, if it has one that is current."""
     if state.plan.widths is not None and agent.switch is None:
@@ -67,7 +63,7 @@ def lay_out(agent: LSVI, state: State, widths: Array) -> Planned:
 
     def one_step(h: Array, weights: Array, used: Array | None) -> tuple[Array, ...]:
         rule = StepValues.of(agent, state.spec, plan, h)
-        fits = state.gram.predict(weights, _codes(state, h))
+        fits = state.gram.predict(weights, state.spec.all_codes(h))
         backup, scores = rule.unclipped(fits, used)
         q = rule.clip(backup)
         return q, largest(q), largest(fits), scores
@@ -97,7 +93,7 @@ def of_policy(model: FiniteMDP, agent: LSVI, state: State, scores: Array) -> Val
 
     def average(h: Array, q: Array) -> Array:
         odds = StepValues.of(agent, state.spec, state.plan, h).odds(read(scores, h))
-        return weighted_sum(odds, q) / weighted_sum(odds, jnp.ones_like(odds))
+        return weighted_mean(odds, q)
 
     return _true_values(model, average)
 
@@ -126,7 +122,7 @@ def sampling_error(state: State, visits: Array, later: Array, means: Array) -> A
         no_rewards = jnp.zeros_like(state.rewards[0])
         sampled = jax.tree.map(lambda x: x[None], memory).moment(no_rewards, 0, values)
         # Summing φ against a table is the transpose of predicting one, in every form of φ.
-        against = jax.linear_transpose(lambda w: gram.predict(w, _codes(state, h)), sampled)
+        against = jax.linear_transpose(lambda w: gram.predict(w, state.spec.all_codes(h)), sampled)
         return length(gram.whiten(sampled - against(mean_sums)[0]))
 
     designs = _by_step((state.gram, state.memory), len(later))
