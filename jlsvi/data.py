@@ -156,11 +156,9 @@ def is_stray(spec: Spec, rewards: Array) -> Array:
 def _codes(spec: Spec, h: Array, obs: Any, next_obs: Any, chained: bool) -> tuple[Array, Array]:
     encode_each = jax.vmap(spec.encode)
     before, after = (h, obs), (h + 1, next_obs)
-    if spec.num_states:
+    if spec.num_states or not chained:
         return encode_each(*before), encode_each(*after)
     # Features that are computed, and not looked up, can cost more than all the rest of learning.
-    if not chained:
-        return computed_once(encode_each(*before)), computed_once(encode_each(*after))
     with float64_scope():
         path = jax.tree.map(lambda xs, ys: jnp.concatenate([xs, ys[-1:]]), before, after)
     codes = computed_once(encode_each(*path))
