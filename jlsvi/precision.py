@@ -47,7 +47,9 @@ def astype(tree: Tree, dtype: DTypeLike) -> Tree:
 def dot(a: Array, b: Array, axes: tuple[int, int] = (-1, 0)) -> Array:
     """Contracts one axis of `a` with one of `b`: by default the last with the first."""
     contracted = ((axes[0] % a.ndim,), (axes[1] % b.ndim,))
-    return lax.dot_general(a, b, (contracted, ((), ())), precision="highest")
+    # float64 needs no "highest", which on jax 0.12 makes a CPU multiply vectors 6 times slower.
+    precision = "default" if a.dtype == b.dtype == np.float64 else "highest"
+    return lax.dot_general(a, b, (contracted, ((), ())), precision=precision)
 
 
 def add_at(total: Array, lost: Array | None, where: Any, addend: Array) -> tuple[Array, Any]:

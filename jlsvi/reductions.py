@@ -13,12 +13,15 @@ import numpy as np
 from jax import Array
 
 from jlsvi import devices
+from jlsvi.batching import read
 from jlsvi.precision import dot, indices
 
 # Past this length, writing a reduction out costs too much compile time.
 MAX_UNROLLED = 16
 # Half of the L1 cache of an H100's multiprocessor.
 GPU_CACHE_BYTES = 2**17
+# The float64 numbers in one of the vectors that XLA uses on a CPU.
+SIMD_LANES = 4
 
 
 def _unrolls(values: Array) -> bool:
@@ -82,9 +85,29 @@ def contract(weights: Array, table: Array) -> Array:
     return jnp.sum(spread * jnp.expand_dims(table, range(axis)), axis)
 
 
-def plus_product(offset: Array, matrix: Array, vector: Array) -> Array:
-    """`offset + matrix @ vector`. A GPU would give the addition a kernel of its own."""
+def plus_product(offset: Array, stack: Array, index: Array, vector: Array) -> Array:
+    """`offset + stack[index] @ vector`."""
     if not devices.is_gpu():
-        return offset + dot(matrix, vector)
+        return offset + _product_in_strips(stack, index, vector)
+    # A GPU would give the addition a kernel of its own.
+    matrix = read(stack, index)
     first, vector = (jnp.broadcast_to(x, matrix.shape) for x in (indices(len(vector)) == 0, vector))
     return jnp.sum(matrix * vector + jnp.where(first, offset[..., None], 0), axis=-1)
+
+
+def _product_in_strips(stack: Array, index: Array, vector: Array) -> Array:
+    """`dot` would first copy the matrix out of its stack. Strips of columns are added in place."""
+    size = len(vector)
+    if size <= MAX_UNROLLED:
+        return dot(read(stack, index), vector)
+    width = -(-size // (MAX_UNROLLED * SIMD_LANES)) * SIMD_LANES
+
+    def strip(start: int) -> Array:
+        first = min(start, size - width)  # the last strip may overlap the one before it
+        part = slice(first, first + width)
+        columns = read(stack, (index, ..., part))
+        weights = jnp.where(indices(width) >= start - first, vector[part], 0)
+        return columns * jnp.broadcast_to(weights, columns.shape)
+
+    total = functools.reduce(jnp.add, map(strip, range(0, size, width)))
+    return dot(total, jnp.ones(width, total.dtype))  # `sum` is slow over many short rows

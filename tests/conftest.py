@@ -7,6 +7,7 @@ import jax
 import pytest
 from helpers import has_gymnax
 
+from jlsvi import devices
 from jlsvi.cli import main, process
 
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # runs nearly as fast
@@ -41,6 +42,13 @@ def x64(request):
     """Runs a test under each of the host's settings. Other tests leave x64 off, as users do."""
     with jax.enable_x64(request.param):
         yield request.param
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def arranged(request):
+    """Runs a test with programs arranged for each kind of device."""
+    with devices.arranged_for(request.param):
+        yield
 
 
 @pytest.fixture

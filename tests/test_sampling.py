@@ -4,15 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from jlsvi import devices
 from jlsvi.agents.greedy import draw_action
 from jlsvi.sampling import pick
-
-
-@pytest.fixture(params=["cpu", "gpu"])
-def arranged(request):
-    with devices.arranged_for(request.param):
-        yield
 
 
 @pytest.mark.parametrize("outcomes", [1, 2, 17, 258, 1000, 9001])

@@ -80,7 +80,7 @@ class Flows(Statistics):
         return type(self)(self._arrived(steps), *add_at(self.flows, self.lost, where, rows))
 
     def moment(self, rewards: Array, design: Array, values: Array) -> Array:
-        return plus_product(rewards, read(self.flows, design), values)
+        return plus_product(rewards, self.flows, design, values)
 
 
 class Successors(Statistics):
