@@ -15,7 +15,7 @@ from jax import Array
 from jlsvi.batching import read, repeat, write
 from jlsvi.data import Steps
 from jlsvi.precision import dot, first_true, indices
-from jlsvi.reductions import contract
+from jlsvi.reductions import contract, products
 
 # Any large entry is a stable pivot. The largest would let rounding choose between equal ones, and
 # so change C, and with it the weights drawn from a key.
@@ -38,7 +38,7 @@ def rank_one_update(root: Array, phi: Array) -> tuple[Array, Array, Array]:
     pivot, is_pivot = read(seen, chosen), indices(seen.size) == chosen
     length = jnp.where(pivot < 0, -1, 1) * jnp.sqrt(leverage)
     # Indexing would give the same column, but XLA would then copy the factor before changing it.
-    solved, column = dot(seen, root), dot(is_pivot.astype(root.dtype), root)
+    solved, column = products([seen, is_pivot.astype(root.dtype)], root)
     mirrored = (solved + length * column) / (leverage + length * pivot)
     drop = solved / jnp.sqrt(1 + leverage)
     turned = root - seen[:, None] * mirrored[None, :]

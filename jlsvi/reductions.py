@@ -1,8 +1,8 @@
-"""Reductions over a short axis, such as the actions, in the form that XLA fuses best.
+"""Reductions and small products, each in the form that XLA compiles best for the device.
 
-Written out term by term, they join the elementwise code around them. A CPU gains by that over a
-table of states, which it can then vectorise. A GPU gains by it on the few numbers of one state,
-which then need no kernel of their own.
+Written out term by term, a reduction over a short axis, such as the actions, joins the elementwise
+code around it. A CPU gains by that over a table of states, which it can then vectorise. A GPU gains
+by it on the few numbers of one state, which then need no kernel of their own.
 """
 
 import functools
@@ -83,6 +83,13 @@ def contract(weights: Array, table: Array) -> Array:
     axis = weights.ndim - 1
     spread = weights.reshape(*weights.shape, *[1] * (table.ndim - 1))
     return jnp.sum(spread * jnp.expand_dims(table, range(axis)), axis)
+
+
+def products(vectors: list[Array], matrix: Array) -> list[Array]:
+    """Each `vector @ matrix`. On a CPU they share one pass, if that pays for a library's call."""
+    if devices.is_gpu() or len(matrix) <= MAX_UNROLLED:
+        return [dot(vector, matrix) for vector in vectors]
+    return list(dot(jnp.stack(vectors), matrix))
 
 
 def plus_product(offset: Array, stack: Array, index: Array, vector: Array) -> Array:
