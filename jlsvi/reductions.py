@@ -20,8 +20,10 @@ from jlsvi.precision import dot, indices
 MAX_UNROLLED = 16
 # Half of the L1 cache of an H100's multiprocessor.
 GPU_CACHE_BYTES = 2**17
-# The float64 numbers in one of the vectors that XLA uses on a CPU.
+# The float64 numbers in 256 bits, which is XLA's preferred register even with AVX-512.
 SIMD_LANES = 4
+# Up to this many rows, XLA's own loop beats the cost of calling its matrix library.
+SMALL_MATRIX = 16
 
 
 def _unrolls(values: Array) -> bool:
@@ -86,8 +88,8 @@ def contract(weights: Array, table: Array) -> Array:
 
 
 def products(vectors: list[Array], matrix: Array) -> list[Array]:
-    """Each `vector @ matrix`. On a CPU they share one pass, if that pays for a library's call."""
-    if devices.is_gpu() or len(matrix) <= MAX_UNROLLED:
+    """Each `vector @ matrix`. On a CPU they share one pass over a large matrix."""
+    if devices.is_gpu() or len(matrix) <= SMALL_MATRIX:
         return [dot(vector, matrix) for vector in vectors]
     return list(dot(jnp.stack(vectors), matrix))
 
@@ -103,17 +105,18 @@ def plus_product(offset: Array, stack: Array, index: Array, vector: Array) -> Ar
 
 
 def _product_in_strips(stack: Array, index: Array, vector: Array) -> Array:
-    """`dot` would first copy the matrix out of its stack. Strips of columns are added in place."""
+    """`stack[index] @ vector`, read in strips of columns; `dot` would first copy the matrix out."""
     size = len(vector)
     if size <= MAX_UNROLLED:
         return dot(read(stack, index), vector)
+    # The narrowest strips of whole registers, of which there are few enough to write out.
     width = -(-size // (MAX_UNROLLED * SIMD_LANES)) * SIMD_LANES
 
     def strip(start: int) -> Array:
-        first = min(start, size - width)  # the last strip may overlap the one before it
-        part = slice(first, first + width)
+        overlap = max(start + width - size, 0)  # the last strip is moved back to fit
+        part = slice(start - overlap, start - overlap + width)
         columns = read(stack, (index, ..., part))
-        weights = jnp.where(indices(width) >= start - first, vector[part], 0)
+        weights = jnp.where(indices(width) >= overlap, vector[part], 0)
         return columns * jnp.broadcast_to(weights, columns.shape)
 
     total = functools.reduce(jnp.add, map(strip, range(0, size, width)))

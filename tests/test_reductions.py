@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jlsvi.reductions import plus_product
+from jlsvi.reductions import plus_product, products
 
 
 @pytest.mark.parametrize("rows", [(3,), (2, 3)], ids=["dense", "by-action"])
@@ -20,3 +20,10 @@ def test_every_column_counts_once(rows, columns, arranged):
     for index in range(4):
         expected = offsets + np.einsum("b...s,bs->b...", stacks[:, index], vectors)
         np.testing.assert_array_equal(product(offsets, stacks, index, vectors), expected)
+
+
+@pytest.mark.parametrize("rows", [1, 16, 17])
+def test_products_keep_their_order(rows, arranged):
+    rng = np.random.default_rng(rows)
+    vectors, matrix = (rng.integers(9, size=n).astype(np.float32) for n in [(2, rows), (rows, 5)])
+    np.testing.assert_array_equal(jax.jit(products)(list(vectors), matrix), vectors @ matrix)
