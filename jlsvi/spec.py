@@ -127,6 +127,13 @@ class Spec(eqx.Module):
         inside = (h >= 0) & (h < self.horizon)
         return inside & (obs >= 0) & (obs < self.num_states) if self.num_states else inside
 
+    def check_sharing(self) -> None:
+        """Refuses `shared=True` where the steps are known to differ."""
+        if isinstance(self.features, Table) and not self.features.stationary:
+            raise ValueError(
+                "shared=True needs the same features at every step; give them as [S,A,d]"
+            )
+
     def check_obs(self, name: str, obs: Any, leading: tuple[int, ...], where: Any = True) -> Any:
         """Observations with `leading` axes, as arrays like the example."""
         if self.num_states:

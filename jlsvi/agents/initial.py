@@ -13,7 +13,6 @@ from jlsvi import memory as memories
 from jlsvi.agents.backward import StepValues, first_notes
 from jlsvi.agents.exploration import Residuals
 from jlsvi.agents.state import Drift, Plan, State
-from jlsvi.features import Table
 from jlsvi.precision import float64_scope, rounding_carrier
 from jlsvi.spec import Spec
 
@@ -34,8 +33,8 @@ def default_ridge(spec: Spec, code: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=2)
 def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
     """See `LSVI.init`."""
-    if agent.shared and isinstance(spec.features, Table) and not spec.features.stationary:
-        raise ValueError("shared=True needs the same features at every step; give them as [S,A,d]")
+    if agent.shared:
+        spec.check_sharing()
     zero = jnp.zeros((), np.int32)
     code = spec.encode(zero, spec.obs)
     with float64_scope():
