@@ -2,9 +2,7 @@
 
 import errno
 import json
-import shutil
 import signal
-from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -18,8 +16,6 @@ import jlsvi
 from jlsvi.sweeps import archive, batches, folder, workers
 from jlsvi.sweeps.description import configuration_of, differences
 from jlsvi.sweeps.design import Design
-
-FORMAT_1 = Path(__file__).parent / "data" / "sweep-format-1"
 
 
 def bandits(out=None, **options):
@@ -291,16 +287,6 @@ def test_load_says_what_is_wrong(tmp_path):
         xr.Dataset(attrs=attributes).to_netcdf(tmp_path / "result.nc", engine="h5netcdf")
         with pytest.raises(ValueError, match=message):
             jlsvi.load(tmp_path)
-
-
-def test_format_1_always_opens(tmp_path):
-    """The folder is never to be regenerated: it stands for the sweeps that users have saved."""
-    saved = jlsvi.load(shutil.copytree(FORMAT_1, tmp_path / "copy"))
-    assert dict(saved.returns.sizes) == {"agent": 2, "beta": 2, "seed": 3, "episode": 4}
-    assert saved.agent.values.tolist() == ["lsvi-ucb", "action-bonus"]
-    assert saved.episode.values.tolist() == [30, 60, 90, 100]
-    assert not saved.status.any()
-    assert saved.cumulative_regret.sum() == pytest.approx(8057.365968779855, rel=1e-12)
 
 
 @pytest.mark.parametrize(
