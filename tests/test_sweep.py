@@ -1,6 +1,7 @@
 """A sweep is many calls of `run`, however it is laid out and batched."""
 
 import dataclasses
+import json
 import re
 
 import equinox as eqx
@@ -81,6 +82,7 @@ def test_any_grid():
     grid = {"rate": [1, 0.25], "ties": ["first", "random"]}
     found = jlsvi.sweep(agents, envs, episodes=12, seeds=2, grid=grid)
     assert found.returns.dims == ("agent", "env", "rate", "ties", "seed", "episode")
+    assert json.loads(found.unused) == {"mine": ["ties"], "timid": ["ties"], "ucb": ["rate"]}
     for index in np.ndindex(found.status.shape):
         one = found.isel(dict(zip(found.status.dims, index, strict=True)))
         name = one.agent.item()

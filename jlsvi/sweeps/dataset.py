@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from jlsvi.status import Status
-from jlsvi.sweeps import hosts
+from jlsvi.sweeps import format_1, hosts
 from jlsvi.sweeps.design import Design
 
 FORMAT = 1
@@ -148,4 +148,5 @@ def load(folder: str | os.PathLike) -> xr.Dataset:
     if "jlsvi_format" not in dataset.attrs:
         raise ValueError(f"{path} was not written by jlsvi.sweep; open it with xarray")
     require_format(dataset.attrs["jlsvi_format"], path)
-    return dataset.drop_encoding()
+    dataset = dataset.drop_encoding()
+    return dataset if "unused" in dataset.attrs else format_1.dataset(dataset)

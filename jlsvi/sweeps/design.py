@@ -137,10 +137,20 @@ class Design:
     def stand_ins(self) -> np.ndarray:
         """For each cell, the one that is run for it: an agent ignores arguments that it lacks."""
         cells = np.arange(math.prod(self.shape)).reshape(self.shape)
-        for i, agent in enumerate(self.agents.values):
-            known = grids.arguments_of(agent)
-            cells[i] = cells[i, :, *(slice(None if name in known else 1) for name in self.grid)]
+        for i, unused in enumerate(self.unused):
+            cells[i] = cells[i, :, *(slice(1 if name in unused else None) for name in self.grid)]
         return cells.reshape(-1)
+
+    def unused_by_label(self) -> dict[str, list[str]]:
+        """`unused`, for agents that have labels. A lone agent has every key."""
+        labels = [] if self.agents.labels is None else self.agents.labels.tolist()
+        return dict(zip(map(str, labels), self.unused, strict=False))
+
+    @functools.cached_property
+    def unused(self) -> list[list[str]]:
+        """For each agent, the keys of the grid that it lacks."""
+        known = map(grids.arguments_of, self.agents.values)
+        return [[name for name in self.grid if name not in arguments] for arguments in known]
 
     @functools.cached_property
     def _seed_order(self) -> np.ndarray:

@@ -111,6 +111,7 @@ def sweep(
             dataset = table.dataset(
                 jlsvi_format=FORMAT,
                 configuration=json.dumps(configuration),
+                unused=json.dumps(design.unused_by_label()),
                 versions=json.dumps(folder.history() if folder else [versions()]),
             )
             if folder and hosts.is_leader():
