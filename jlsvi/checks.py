@@ -16,6 +16,9 @@ from jlsvi.precision import float64_scope, floats
 
 # Rows that were normalised in float32, or typed to six digits, pass.
 PROBABILITY_TOLERANCE = 1e-5
+# Building a problem and learning it take up to about 100 bytes for each entry of its tables.
+MAX_ENTRIES = 10**8
+MAX_HORIZON = 10**6
 
 
 def is_traced(*values: Any) -> bool:
@@ -56,6 +59,21 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
         shown = "a traced value (make it static)" if is_traced(value) else repr(value)
         raise ValueError(f"{name} must be an integer of at least {minimum}, not {shown}")
     return whole
+
+
+def horizon(value: Any) -> int:
+    """The number of steps in an episode."""
+    if (steps := count("horizon", value)) > MAX_HORIZON:
+        raise ValueError(f"horizon is {steps:,}, over the limit of {MAX_HORIZON:,}; lower it")
+    return steps
+
+
+def room(entries: int, sizes: str) -> None:
+    """Refuses tables that are too large, before they are made. `sizes` says what to lower."""
+    if entries > MAX_ENTRIES:
+        raise ValueError(
+            f"the tables need {entries:,} entries, over the limit of {MAX_ENTRIES:,}; lower {sizes}"
+        )
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:

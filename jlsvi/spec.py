@@ -40,6 +40,8 @@ class Spec(eqx.Module):
         reward_noise: The standard deviation of any noise on the rewards. It widens the band
             outside which a reward counts as a fault.
         known: The mean rewards and any kernels, for `ucrl_vtr`. Finite environments fill it in.
+        steps_differ: Whether the dynamics or rewards are known to depend on the step. If so, agents
+            with `shared=True` are refused.
 
     Example:
         >>> import jlsvi
@@ -56,6 +58,7 @@ class Spec(eqx.Module):
     max_successors: int | None = eqx.field(static=True)
     reward_noise: Array
     known: Known | None
+    steps_differ: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -69,9 +72,10 @@ class Spec(eqx.Module):
         max_successors: int | None = None,
         reward_noise: Any = 0.0,
         known: Known | None = None,
+        steps_differ: bool = False,
     ):
-        self.known = known
-        self.horizon = checks.count("horizon", horizon)
+        self.known, self.steps_differ = known, bool(steps_differ)
+        self.horizon = checks.horizon(horizon)
         self.num_actions = checks.count("num_actions", num_actions)
         self.reward_range = _reward_range(reward_range)
         self.reward_noise = checks.non_negative("reward_noise", reward_noise)
@@ -129,6 +133,11 @@ class Spec(eqx.Module):
 
     def check_sharing(self) -> None:
         """Refuses `shared=True` where the steps are known to differ."""
+        if self.steps_differ:
+            raise ValueError(
+                "shared=True pools the data of all steps, but this problem's dynamics or rewards "
+                "depend on the step; use shared=False"
+            )
         if isinstance(self.features, Table) and not self.features.stationary:
             raise ValueError(
                 "shared=True needs the same features at every step; give them as [S,A,d]"

@@ -95,6 +95,8 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
         ({"features": np.array([{}], object), "horizon": 2}, "features in .* is pickled"),
         ({"horizn": 2}, "did you mean 'horizon'"),
         ({}, "has no horizon"),
+        ({"horizon": 2, "notes": 0}, "unknown array 'notes'.* save the file without it"),
+        ({"horizon": 2, "Rewards": R}, "holds rewards twice"),
     ],
 )
 def test_bad_npz(tmp_path, arrays, message):

@@ -97,6 +97,7 @@ def test_hard_mixture_can_be_drawn_under_vmap_of_jit():
         (lambda k, t, r: envs.linear_mixture(k, 2 * t, r, 5), "sum of the mixture of kernels"),
         (lambda k, t, r: envs.linear_mixture(k, [9, -8, 0], r, 5), "mixture of kernels.*negative"),
         (lambda k, t, r: envs.linear_mixture(k, t, r, 5, norm_bound=0.1), "at least ‖theta‖"),
+        (lambda k, t, r: envs.linear_mixture(k, t, r, 5, layout="ASS"), "leave layout out"),
         (lambda *_: envs.wide_tree(0), "leaves must be"),
         (lambda *_: envs.hard_mixture(KEY, gap=0.5), "gap is 0.5"),
         (lambda *_: envs.hard_mixture(KEY, dim=40), "lower either"),

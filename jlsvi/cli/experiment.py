@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import re
 import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
@@ -13,11 +14,13 @@ from jlsvi.cli import catalog, values
 from jlsvi.results import shown
 
 MAX_FILE_BYTES = 100_000
+MAX_KEY_PARTS = 32  # TOML's parser takes time and memory quadratic in the parts of a dotted key
 MAX_LABEL_LENGTH = 100
 MAX_SETTINGS = 10_000  # agents × environments × grid points
 DEFAULTS = {"agent": "lsvi-ucb", "episodes": 1000, "seeds": 32, "log_every": 1, "regret": True}
 _KEYS = ("agent", "env", "grid", "episodes", "seeds", "log_every", "regret")
 _PLURALS = {"agents": "agent", "envs": "env"}
+_DOTTED_PART = r"""\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
 
 
 class Experiment(NamedTuple):
@@ -49,7 +52,7 @@ def read(path: Path) -> dict[str, Any]:
         if len(data) > MAX_FILE_BYTES:
             raise ValueError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes; split it")
         try:
-            table = tomllib.loads(data.decode("utf-8-sig"))
+            table = _parsed(data.decode("utf-8-sig"))
         except UnicodeDecodeError:
             raise ValueError("it is not UTF-8 text, as TOML must be; save it as UTF-8") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -120,6 +123,13 @@ def located(where: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    if long_key := re.search(f"(?:{_DOTTED_PART}){{{MAX_KEY_PARTS}}}", text):
+        line = text.count("\n", 0, long_key.start()) + 1
+        raise ValueError(f"line {line} has over {MAX_KEY_PARTS} parts joined by dots; shorten it")
+    return tomllib.loads(text)
 
 
 def _sweep_options(settings: Mapping[str, Any]) -> dict[str, Any]:

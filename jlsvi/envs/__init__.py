@@ -5,8 +5,9 @@ from jlsvi.envs.continuous import continuous_linear, point_mass
 from jlsvi.envs.gymnax import from_gymnax
 from jlsvi.envs.mdp import FiniteMDP
 from jlsvi.envs.mixture import hard_mixture, linear_mixture, wide_tree
+from jlsvi.envs.npz import from_npz
 from jlsvi.envs.protocol import Environment, Model, Outcome
-from jlsvi.envs.tables import finite, from_npz
+from jlsvi.envs.tables import finite
 from jlsvi.envs.toy_text import from_gymnasium
 
 __all__ = [

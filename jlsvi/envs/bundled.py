@@ -1,6 +1,7 @@
 """The standard finite problems of the exploration literature."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -17,14 +18,6 @@ from jlsvi.spec import Spec
 
 _NEVER_ENDS = np.zeros((1, 1, 1, 1), bool)
 
-# Building a problem takes about 100 bytes for each entry of its largest table.
-MAX_ENTRIES = 10**8
-
-
-def _require_room(entries: int, sizes: str) -> None:
-    if entries > MAX_ENTRIES:
-        raise ValueError(f"a table of {entries:,} entries is past {MAX_ENTRIES:,}; lower {sizes}")
-
 
 def river_swim(num_states: int = 6, horizon: int = 20, *, features: Any = None) -> FiniteMDP:
     """RiverSwim, in Osband's form: a small reward near the start, and a large one upstream.
@@ -38,7 +31,7 @@ def river_swim(num_states: int = 6, horizon: int = 20, *, features: Any = None) 
         3.397264
     """
     states = checks.count("num_states", num_states, minimum=2)
-    _require_room(6 * states, "num_states")
+    checks.room(6 * checks.horizon(horizon) * states, "num_states or horizon")
     down_stay_up = np.tile([[1.0, 0.0, 0.0], [0.05, 0.6, 0.35]], (1, states, 1, 1))
     down_stay_up[0, 0, 1], down_stay_up[0, -1, 1] = (0.0, 0.4, 0.6), (0.4, 0.6, 0.0)
     neighbours = np.clip(np.arange(states)[:, None, None] + [-1, 0, 1], 0, states - 1)
@@ -58,7 +51,7 @@ def deep_sea(size: int, key: Array, *, features: Any = None) -> FiniteMDP:
     costs 0.01 / size, and in the last column also pays 1, so V* is 0.99.
     """
     size = checks.count("size", size)
-    _require_room(2 * size**2, "size")
+    checks.room(2 * size**2, "size")
     right_action = jax.random.bits(checks.key("key", key), (size, size, 1, 1), np.uint32) % 2
     column = np.arange(size).reshape(1, size, 1, 1)
     with float64_scope():
@@ -66,7 +59,8 @@ def deep_sea(size: int, key: Array, *, features: Any = None) -> FiniteMDP:
         next_states = jnp.clip(jnp.where(goes_right, column + 1, column - 1), 0, size - 1)
         rewards = jnp.where(goes_right, (column == size - 1) - 0.01 / size, 0)
     certain, start = np.ones(rewards.shape), start_distribution(0, size)
-    return from_outcomes(certain, next_states, rewards, _NEVER_ENDS, size, start, features=features)
+    outcomes = (certain, next_states, rewards, _NEVER_ENDS)
+    return from_outcomes(*outcomes, size, start, features=features, steps_differ=size > 1)
 
 
 def combination_lock(
@@ -78,8 +72,8 @@ def combination_lock(
     drawn from `key` (by default, key 0), which leads to either live state. A wrong one leads to
     the dead state, and pays a misleading 0.1 half the time. V* is 1.
     """
-    horizon, actions = checks.count("horizon", horizon), checks.count("num_actions", num_actions)
-    _require_room(6 * horizon * actions, "horizon or num_actions")
+    horizon, actions = checks.horizon(horizon), checks.count("num_actions", num_actions)
+    checks.room(6 * horizon * actions, "horizon or num_actions")
     key = jax.random.key(0) if key is None else checks.key("key", key)
     combination = jax.random.bits(key, (horizon, 3, 1, 1), np.uint32) % actions
     is_live = np.array([True, True, False]).reshape(1, 3, 1, 1)
@@ -90,9 +84,8 @@ def combination_lock(
         next_states = jnp.where(is_right, coin, 2)
         rewards = jnp.where(is_right, 1.0 * is_last, 0.1 * coin * is_live)
     halves, start = np.full(rewards.shape, 0.5), start_distribution(0, 3)
-    return from_outcomes(
-        halves, next_states, rewards, _NEVER_ENDS, horizon, start, features=features
-    )
+    outcomes = (halves, next_states, rewards, _NEVER_ENDS)
+    return from_outcomes(*outcomes, horizon, start, features=features, steps_differ=horizon > 1)
 
 
 def random_linear(
@@ -110,14 +103,15 @@ def random_linear(
     Each φ(x, a) and each μ_i is a Dirichlet draw with the given concentration, and θ is uniform in
     [0, 1]^d. It tests linearity and speed, not deep exploration. Memory is O(SAd).
     """
-    sizes = {"num_states": num_states, "num_actions": num_actions, "dim": dim, "horizon": horizon}
-    sizes = {name: checks.count(name, size) for name, size in sizes.items()}
-    _require_room(sizes["num_states"] * sizes["num_actions"] * sizes["dim"], "num_states or dim")
+    named = {"num_states": num_states, "num_actions": num_actions, "dim": dim}
+    sizes = [checks.count(name, size) for name, size in named.items()]
+    checks.room(math.prod(sizes), "num_states, num_actions or dim")
     return _random_linear(
         checks.key("key", key),
         checks.positive("feature_concentration", feature_concentration),
         checks.positive("transition_concentration", transition_concentration),
-        *sizes.values(),
+        *sizes,
+        checks.horizon(horizon),
     )
 
 
@@ -134,7 +128,7 @@ def _random_linear(
     gamma_key, reward_key = jax.random.split(key)
     with float64_scope():
         # One draw for both, since the sampler is slow to compile.
-        shapes = jnp.stack([on_features] * actions + [on_states]).astype(np.float32)
+        shapes = jnp.append(jnp.full(actions, on_features), on_states).astype(np.float32)
     logs = jax.random.loggamma(
         gamma_key, shapes[None, :, None], (states, actions + 1, dim), "float32"
     )

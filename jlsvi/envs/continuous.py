@@ -1,5 +1,6 @@
 """Two problems with continuous states. Their states are float32, whatever the x64 setting."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -183,6 +184,8 @@ def continuous_linear(
     dim, knots = checks.count("dim", dim), checks.count("knots", knots, minimum=2)
     shape = (dim, checks.count("num_actions", num_actions), knots)
     nodes = checks.count("nodes", nodes, minimum=dim + 1)
+    checks.room(math.prod(shape), "dim, num_actions or knots")
+    checks.room(nodes * max(dim * shape[1], knots), "nodes, dim, num_actions or knots")
     phi_key, theta_key = jax.random.split(checks.key("key", key))
     logits = jax.random.normal(phi_key, shape, np.float32)
     theta = jax.random.uniform(theta_key, (dim,), np.float32)

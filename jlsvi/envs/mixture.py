@@ -44,7 +44,9 @@ def linear_mixture(
         >>> float(jlsvi.optimal_value(env))
         0.25
     """
-    horizon = checks.count("horizon", horizon)
+    horizon = checks.horizon(horizon)
+    if options.get("layout", "SAS") != "SAS":
+        raise ValueError("kernels have one layout, [d,S,A,S]; swap their axes and leave layout out")
     kernels, theta = checks.numbers("kernels", kernels), checks.numbers("theta", theta)
     if kernels.ndim not in (4, 5) or not kernels.size:
         raise ValueError(f"kernels has shape {kernels.shape}; give [d,S,A,S] or [H,d,S,A,S]")
@@ -84,6 +86,7 @@ def wide_tree(leaves: int = 3, *, features: Any = None) -> FiniteMDP:
     """
     leaves = checks.count("leaves", leaves)
     states = 3 + 4 * leaves
+    checks.room(4 * states * leaves, "leaves")
     next_states = np.tile(np.arange(states).reshape(1, -1, 1, 1), (1, 1, 2, leaves))
     next_states[0, 0] = [[1], [2]]
     next_states[0, 1:3] = np.arange(3, states).reshape(2, 2, leaves)

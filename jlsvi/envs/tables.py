@@ -1,8 +1,5 @@
 """Builds a finite MDP from a user's tables."""
 
-import inspect
-import os
-import zipfile
 from typing import Any
 
 import jax
@@ -11,13 +8,12 @@ import numpy as np
 from jax import Array
 
 from jlsvi import checks
+from jlsvi.envs import sparse
 from jlsvi.envs.dynamics import Listed
 from jlsvi.envs.mdp import FiniteMDP
+from jlsvi.envs.transitions import is_seen_to_vary, outcomes, read
 from jlsvi.precision import float64_scope, floats
 from jlsvi.spec import Spec
-
-# Up to this many states, dense tables are as fast as lists of successors.
-SMALL = 32
 
 
 @float64_scope()
@@ -26,6 +22,7 @@ def finite(
     rewards: Any,
     horizon: int,
     *,
+    layout: str = "SAS",
     features: Any = None,
     start: Any = 0,
     transition_rewards: Any = None,
@@ -33,17 +30,22 @@ def finite(
     terminal: Any = None,
     reward_range: Any = None,
     max_successors: int | None = None,
+    steps_differ: bool = False,
 ) -> FiniteMDP:
     """An episodic MDP with S states and A actions. It works under `jit` and `vmap`.
 
     Args:
-        transitions: Probabilities `[S,A,S]` or `[H,S,A,S]`.
+        transitions: Probabilities `[S,A,S]` or `[H,S,A,S]`, or a list of SciPy sparse matrices
+            `[S,S]`, one for each action, which stay sparse.
         rewards: `[S,A]` or `[H,S,A]`.
         horizon: H.
+        layout: `"ASS"` reads dense `transitions` and `transition_rewards` as `[A,S,S]` or
+            `[H,A,S,S]`, as the MDP toolboxes store them. It is never guessed: where S = A and both
+            would fit, the state is taken to come first.
         features: `[S,A,d]` or `[H,S,A,d]`, a feature map, or `None` for one-hot features.
         start: The first state, or its distribution `[S]`.
-        transition_rewards: Paid on top of `rewards`, by next state: `[S]`, `[S,A,S]` or
-            `[H,S,A,S]`.
+        transition_rewards: Paid on top of `rewards`, by next state: `[S]`, or in any form of
+            `transitions`.
         reward_noise: The standard deviation of Gaussian noise on each reward: a number, `[S,A]`
             or `[H,S,A]`. Agents see sampled rewards, and regret uses their means.
         terminal: The states that end an episode when it enters them: booleans `[S]`, or a list of
@@ -52,6 +54,8 @@ def finite(
         max_successors: The most next states of any state and action. It fixes shapes, so give it
             to keep traced tables sparse, or to stack MDPs of different sparsity. By default it is
             S for small or traced tables, and else the count found, rounded up to a power of 4.
+        steps_differ: Marks the MDP as depending on the step, as it is anyway if its tables are seen
+            to. The mark is static, so give it to stack MDPs of which only some do.
 
     Example:
         >>> import jlsvi
@@ -60,65 +64,47 @@ def finite(
         >>> float(jlsvi.optimal_value(env))
         4.0
     """
-    horizon = checks.count("horizon", horizon)
-    transitions = checks.numbers("transitions", transitions)
-    if transitions.ndim not in (3, 4) or not transitions.size:
-        raise ValueError(f"transitions has shape {transitions.shape}; give [S,A,S] or [H,S,A,S]")
-    states, actions = transitions.shape[-3:-1]
-    by_action = {"[S,A]": (states, actions), "[H,S,A]": (horizon, states, actions)}
-    by_outcome = {f"{name[:-1]},S]": (*shape, states) for name, shape in by_action.items()}
-
-    def table(name: str, values: Any, shapes: dict[str, tuple[int, ...]], *tail: int) -> Any:
-        values = checks.numbers(name, values)
-        checks.shape(name, values, shapes)
-        steps = horizon if values.ndim == 3 + len(tail) else 1
-        return checks.library(values).broadcast_to(values, (steps, states, actions, *tail))
-
-    checks.shape("transitions", transitions, by_outcome)
+    table, sizes = read(transitions, checks.horizon(horizon), layout)
+    horizon, states, actions, _ = sizes
     is_terminal = terminal_mask(terminal, states)
-    xp = checks.library(transitions, is_terminal)
-    unused = is_terminal[None, :, None, None] & (transitions == 0).all(-1, keepdims=True).reshape(
-        -1, states, actions, 1
-    )
-    filled = xp.where(unused.reshape(*transitions.shape[:-1], 1), np.arange(states) == 0, 0)
-    transitions = checks.distribution("transitions", transitions + filled)
-    transitions = transitions.reshape(-1, states, actions, states)
-    paid = table("rewards", rewards, by_action)[..., None]
+    listed = outcomes(table, sizes, is_terminal, max_successors)
+
+    def by_action(name: str, values: Any, shapes: dict[str, tuple[int, ...]]) -> Any:
+        values = values if sparse.is_sparse(values) else checks.numbers(name, values)
+        checks.shape(name, values, shapes)
+        values = checks.numbers(name, values.toarray()) if sparse.is_sparse(values) else values
+        steps = horizon if values.ndim == 3 else 1
+        return checks.library(values).broadcast_to(values, (steps, states, actions))
+
+    paid = by_action("rewards", rewards, sizes.by_action)[..., None]
     if transition_rewards is not None:
-        shapes = {"[S]": (states,), **by_outcome}
-        paid = paid + table("transition_rewards", transition_rewards, shapes, states)
+        on_top = listed.paid("transition_rewards", transition_rewards, sizes)
+        if len(paid) > max(len(on_top), len(listed.probabilities)):
+            checks.room(paid.size * on_top.shape[-1], "horizon, or give rewards as [S,A]")
+        paid = paid + on_top
+    steps_differ = steps_differ or listed.steps_differ or is_seen_to_vary(paid)
+    if listed.next_states is not None and checks.is_traced(listed.probabilities):
+        paid = jnp.where(jnp.isnan(listed.probabilities).any(), np.nan, paid)  # sets the status
     noise = None
     if reward_noise is not None:
-        noise = table("reward_noise", reward_noise, {"a number": (), **by_action})
+        noise = by_action("reward_noise", reward_noise, {"a number": (), **sizes.by_action})
         if not checks.is_traced(noise):
             checks.require("reward_noise", noise.min(), noise.min() >= 0, "zero or more")
     start = start_distribution(start, states)
     if not checks.is_traced(start, is_terminal) and start[is_terminal].any():
         raise ValueError("start includes a terminal state; start only where an episode can go on")
-
-    next_states, ends = None, is_terminal.reshape(1, 1, 1, states)
-    slots = _slots(transitions, max_successors)
-    if slots < states:
-        xp = checks.library(transitions, paid, is_terminal)
-        next_states = xp.argsort(transitions == 0, axis=-1, stable=True)[..., :slots]
-        overflows = xp.sum(transitions > 0, axis=-1, keepdims=True) > slots
-        kept = xp.take_along_axis(transitions, next_states, -1)
-        transitions, ends = xp.where(overflows, np.nan, kept), xp.asarray(is_terminal)[next_states]
-        if paid.shape[-1] > 1:
-            paid = xp.take_along_axis(paid, next_states, -1)
-        paid = xp.where(overflows.any(), np.nan, paid)
-    counts = ~is_terminal.reshape(1, states, 1, 1)
     return from_outcomes(
-        transitions,
-        next_states,
+        listed.probabilities,
+        listed.next_states,
         paid,
-        ends,
+        listed.of_next_state(is_terminal),
         horizon,
         start,
         features=features,
         noise=noise,
         reward_range=reward_range,
-        reachable=counts,
+        reachable=~is_terminal.reshape(1, states, 1, 1),
+        steps_differ=steps_differ,
     )
 
 
@@ -135,6 +121,7 @@ def from_outcomes(
     noise: Any = None,
     reward_range: Any = None,
     reachable: Any = True,
+    steps_differ: bool = False,
 ) -> FiniteMDP:
     """A finite MDP from checked lists of m outcomes, `[T,S,A,m]`, where T is 1 or H.
 
@@ -149,10 +136,11 @@ def from_outcomes(
         noise: `[T,S,A]`.
         reward_range: As for `finite`.
         reachable: False for the states whose rewards are never paid.
+        steps_differ: As for `Spec`.
     """
     _, states, actions, slots = probabilities.shape
     xp = checks.library(probabilities, rewards, reachable)
-    possible = (probabilities > 0) & reachable
+    possible = reachable if rewards.shape[-1] == 1 else (probabilities > 0) & reachable
     low = xp.min(xp.where(possible, rewards, np.inf))
     high = xp.max(xp.where(possible, rewards, -np.inf))
     spec = Spec(
@@ -163,6 +151,7 @@ def from_outcomes(
         num_states=states,
         max_successors=slots,
         reward_noise=0.0 if noise is None else noise.max(),
+        steps_differ=steps_differ,
     )
     if not checks.is_traced(low, spec.reward_range):
         margin = checks.PROBABILITY_TOLERANCE * spec.reward_scale
@@ -209,54 +198,3 @@ def terminal_mask(terminal: Any, states: int) -> Any:
     if xp is jnp and terminal.shape == (states,):
         return terminal != 0
     return xp.isin(np.arange(states), checks.index("terminal", terminal, states))
-
-
-def _slots(transitions: Any, max_successors: int | None) -> int:
-    """How many outcomes to list for each state and action."""
-    states = transitions.shape[-1]
-    found = None if checks.is_traced(transitions) else int((transitions > 0).sum(-1).max())
-    if max_successors is not None:
-        if checks.count("max_successors", max_successors) < (found or 0):
-            raise ValueError(f"max_successors is {max_successors}; the transitions need {found}")
-        return min(int(max_successors), states)
-    if found is None or states <= SMALL:
-        return states
-    # Rounded up, so that similar MDPs have one shape and share a compiled program.
-    slots = 4
-    while slots < found:
-        slots *= 4
-    return slots if 4 * slots <= states else states
-
-
-def from_npz(path: str | os.PathLike, horizon: int | None = None) -> FiniteMDP:
-    """A finite MDP from a `.npz` file that holds the arguments of `finite` under their names.
-
-    Args:
-        path: The file. Pickled arrays are refused, since loading one can run code.
-        horizon: Replaces the file's own.
-    """
-    with open(path, "rb") as file:
-        if not zipfile.is_zipfile(file):
-            raise ValueError(f"{path} is not a .npz file; save it with numpy.savez")
-        file.seek(0)
-        arguments = {}
-        with np.load(file, allow_pickle=False) as archive:
-            for name in archive.files:
-                checks.choice(f"array in {path}:", name, list(inspect.signature(finite).parameters))
-                try:
-                    arguments[name] = archive[name]
-                except (ValueError, zipfile.BadZipFile) as error:
-                    raise ValueError(
-                        f"{name} in {path} is pickled or damaged ({error}); "
-                        "save it as a plain numeric array, or leave it out"
-                    ) from None
-    if horizon is not None:
-        arguments["horizon"] = horizon
-    for name in ("transitions", "rewards", "horizon"):
-        if name not in arguments:
-            raise ValueError(f"{path} has no {name}; add it with numpy.savez(..., {name}=...)")
-    for name in {"horizon", "max_successors"} & arguments.keys():
-        size = checks.numbers(name, arguments[name])
-        if size.size == 1:
-            arguments[name] = int(size.item()) if size.item().is_integer() else size.item()
-    return finite(**arguments)
