@@ -1,5 +1,6 @@
 """Gymnasium's toy-text environments, read from their transition tables."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from jlsvi import checks
 from jlsvi.envs.mdp import FiniteMDP
 from jlsvi.envs.tables import from_outcomes, start_distribution
+from jlsvi.envs.toy_text_trial import Table, require_faithful
 
 
 def from_gymnasium(
@@ -14,7 +16,9 @@ def from_gymnasium(
 ) -> FiniteMDP:
     """FrozenLake, CliffWalking, Taxi, or any environment with a table `env.unwrapped.P`.
 
-    Only the table and the start distribution are read, so `horizon` replaces any time limit.
+    Only the table and the start distribution are read, so `horizon` replaces any time limit. States
+    and actions count from 0, whatever the `start` of their spaces. If the environment has wrappers
+    or code of your own, a copy of it is played, and it is refused if it departs from the table.
 
     Args:
         id_or_env: A name for `gymnasium.make`, or an environment.
@@ -29,7 +33,7 @@ def from_gymnasium(
         1.0
     """
     gymnasium = checks.extra("gymnasium")
-    horizon = checks.count("horizon", horizon)
+    horizon = checks.horizon(horizon)
     env = id_or_env
     if isinstance(env, str):
         try:
@@ -38,41 +42,47 @@ def from_gymnasium(
             raise ValueError(f"gymnasium cannot make {id_or_env!r}: {error}") from None
     elif make_options:
         raise ValueError(f"{', '.join(make_options)} can be given only with an environment's name")
-    _refuse_hidden_changes(gymnasium, env)
-    table, start = (getattr(env.unwrapped, name, None) for name in ("P", "initial_state_distrib"))
-    if table is None or start is None:
-        raise ValueError(
-            f"{env.unwrapped} has no transition table P with an initial_state_distrib; use a "
-            "toy-text environment, from_gymnax, or your own loop"
-        )
-
-    states, actions = len(table), len(table[0])
-    lists = [[table[s][a] for a in range(actions)] for s in range(states)]
-    outcomes = np.zeros((1, states, actions, max(len(x) for row in lists for x in row), 4))
-    for state, action in np.ndindex(states, actions):
-        listed = lists[state][action]
-        outcomes[0, state, action, : len(listed)] = np.reshape(listed, (-1, 4))
-    probabilities, next_states, rewards, ends = np.moveaxis(checks.numbers("P", outcomes), -1, 0)
+    if not hasattr(env, "unwrapped"):
+        raise ValueError(f"id_or_env must be a Gymnasium environment or its name, not {env!r}")
+    if getattr(env.unwrapped, "fickle_passenger", False):
+        raise ValueError("Taxi's table leaves out the fickle passenger; use fickle_passenger=False")
+    table = _table(env.unwrapped)
+    require_faithful(env, table, horizon)
+    probabilities, next_states, rewards, ends = (part[None] for part in table[:4])
     return from_outcomes(
-        checks.distribution("P", probabilities[0])[None],
-        checks.index("the next states of P", next_states, states),
-        rewards,
-        ends != 0,
-        horizon,
-        start_distribution(start, states),
-        features=features,
+        probabilities, next_states, rewards, ends, horizon, table.start, features=features
     )
 
 
-def _refuse_hidden_changes(gymnasium: Any, env: Any) -> None:
-    """Refuses an environment that does not behave as its table says."""
-    if getattr(env.unwrapped, "fickle_passenger", False):
-        raise ValueError("Taxi's table leaves out the fickle passenger; use fickle_passenger=False")
-    altering = (gymnasium.RewardWrapper, gymnasium.ActionWrapper)
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, altering):
-            raise ValueError(
-                f"the table does not include the wrapper {type(env).__name__}; "
-                "pass env.unwrapped, or build the changed tables with jlsvi.envs.finite"
-            )
-        env = env.env
+def _table(env: Any) -> Table:
+    table, start = (getattr(env, name, None) for name in ("P", "initial_state_distrib"))
+    if table is None or start is None:
+        raise ValueError(
+            f"{env} has no transition table P with an initial_state_distrib; use a "
+            "toy-text environment, from_gymnax, or your own loop"
+        )
+    keys = _keys(table)
+    try:
+        lists = [[table[s][a] for a in _keys(table[s])] for s in keys]
+    except KeyError as error:
+        raise ValueError(f"P lacks the state or action {error}; number them in a row") from None
+    states, actions = len(lists), max(map(len, lists))
+    outcomes = np.zeros((states, actions, max(len(x) for row in lists for x in row), 4))
+    for state, row in enumerate(lists):
+        for action, listed in enumerate(row):
+            shifted = np.reshape(listed, (-1, 4)) - [[0, keys.start, 0, 0]]
+            outcomes[state, action, : len(listed)] = shifted
+    probabilities, next_states, rewards, ends = np.moveaxis(checks.numbers("P", outcomes), -1, 0)
+    return Table(
+        checks.distribution("P", probabilities),
+        checks.index("the next states of P", next_states, states),
+        rewards,
+        ends != 0,
+        start_distribution(start, states),
+    )
+
+
+def _keys(table: Any) -> range:
+    """A `Discrete` space need not start at 0."""
+    first = min(table) if isinstance(table, Mapping) else 0
+    return range(first, first + len(table))
