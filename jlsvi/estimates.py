@@ -1,17 +1,11 @@
 """Statistics over seeds, which lie along the last axis. NaN marks a run that does not count."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from jlsvi import checks
-
-RESAMPLES = 2000
-# More seeds than this are resampled in this many groups, which keeps the cost linear in the seeds.
-# Seeds are independent, so the groups are too, and the mean varies just as it does over seeds.
-MAX_GROUPS = 2000
-_CHUNK_ENTRIES = 2**21
 
 
 class Estimate(NamedTuple):
@@ -22,38 +16,17 @@ class Estimate(NamedTuple):
     high: np.ndarray
 
 
-def bootstrap(values: np.ndarray, confidence: float = 0.95) -> Estimate:
-    """The mean with its percentile bootstrap interval, which is NaN for fewer than two runs."""
+def interval(values: np.ndarray, confidence: float = 0.95) -> Estimate:
+    """The mean with Student's t interval, which is NaN for fewer than two runs."""
     level = checks.numbers("confidence", confidence)
     checks.require("confidence", level, (level > 0) & (level < 1), "between 0 and 1, such as 0.95")
-    rows = values.reshape(-1, values.shape[-1])
-    step = max(1, _CHUNK_ENTRIES // max(rows.shape[1], RESAMPLES))
-    parts = [_bootstrap(rows[i : i + step], confidence) for i in range(0, len(rows), step)]
-    return Estimate(*np.concatenate(parts, axis=1).reshape(3, *values.shape[:-1]))
+    centre, freedom = mean(values), np.sum(~np.isnan(values), axis=-1) - 1
+    standard_error = np.sqrt(_ratio(mean((values - centre[..., None]) ** 2), freedom))
+    margin = stdtrit(np.maximum(freedom, 1), (1 + level) / 2) * standard_error
+    return Estimate(centre, centre - margin, centre + margin)
 
 
-def _bootstrap(rows: np.ndarray, confidence: float) -> np.ndarray:
-    seeds = rows.shape[1]
-    groups = min(seeds, MAX_GROUPS)
-    starts = np.arange(groups) * seeds // groups
-    counted = ~np.isnan(rows)
-    sums = np.add.reduceat(np.where(counted, rows, 0), starts, axis=1, dtype=float)
-    counts = np.add.reduceat(counted, starts, axis=1, dtype=float)
-    draws = _draws(groups)
-    means = np.sort(_ratio(sums @ draws, counts @ draws), axis=1)
-    # A resample of failed runs alone has no mean, and sorts last.
-    last = np.sum(~np.isnan(means), axis=1, keepdims=True) - 1
-    ranks = np.rint(last * np.array([1 - confidence, 1 + confidence]) / 2).astype(int)
-    runs = counts.sum(axis=1)
-    ends = np.where(runs > 1, np.take_along_axis(means, ranks, axis=1).T, np.nan)
-    return np.vstack([_ratio(sums.sum(axis=1), runs), ends])
-
-
-@functools.lru_cache(maxsize=1)
-def _draws(groups: int) -> np.ndarray:
-    """How often each resample draws each group. They are fixed, so that tables and bands agree."""
-    chances = np.full(groups, 1 / groups)
-    return np.random.default_rng(0).multinomial(groups, chances, RESAMPLES).T.astype(float)
+bootstrap = interval  # scripts/story.py still calls it by this name
 
 
 def mean(values: np.ndarray) -> np.ndarray:

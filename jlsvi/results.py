@@ -1,6 +1,5 @@
 """From the dataset of a sweep to a table. Failed runs are counted, and never averaged in."""
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,7 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jlsvi import checks, estimates
+from jlsvi import checks, estimates, selections
+from jlsvi.text import printable
 
 METRICS = {
     "regret": "cumulative regret",
@@ -34,21 +34,23 @@ def summary(
     baseline: str | None = None,
     confidence: float = 0.95,
 ) -> pd.DataFrame:
-    """A table with a row for each environment, agent and grid point of a sweep.
+    """A table with a row for each environment, agent and setting of that agent in a sweep.
 
     Args:
         ds: From `jlsvi.sweep` or `jlsvi.load`, or any selection of it.
-        metric: The score of a run: `"regret"`, cumulative at the end; `"return"`, the mean over
-            all episodes; or `"final-return"`, the mean over their last fifth. By default, regret
-            in each environment that has it, and else the final return.
+        metric: The score of a run: `"regret"`, cumulative at the last episode in `ds`;
+            `"return"`, the mean over the episodes in `ds`; or `"final-return"`, the mean over the
+            last fifth of the run up to there. By default, the first of regret, final return and
+            return that each environment has.
         baseline: The agent that the others are compared with. By default, the first.
         confidence: The level of the intervals.
 
     Returns:
-        A column for each dimension of the sweep, and then `metric`, `runs` (the healthy ones),
-        `failed`, `mean`, the ends `low` and `high` of its bootstrap interval, and the interquartile
-        mean `iqm`. With several agents, also `baseline` and the `difference` from it, seed by seed,
-        with `difference_low` and `difference_high`.
+        A column for each dimension of the sweep, empty where the agent lacks that key, and then
+        `metric`, `runs` (the healthy ones), `failed`, `mean`, the ends `low` and `high` of its t
+        interval, and the interquartile mean `iqm`. With several agents, also `baseline` and the
+        `difference` from it, seed by seed, with `difference_low` and `difference_high`. Along keys
+        that an agent lacks, it meets the baseline's best setting, which `baseline_at` names.
 
     Example:
         >>> import jlsvi
@@ -57,37 +59,76 @@ def summary(
         >>> jlsvi.summary(ds)[["beta", "runs", "failed"]].values.tolist()
         [[0.1, 4.0, 0.0], [1.0, 4.0, 0.0]]
     """
-    ds = checked(ds)
+    ds = selections.checked(ds)
     agents = [str(label) for label in ds.agent.values] if "agent" in ds.dims else []
     if baseline is not None and len(agents) < 2:
         raise ValueError("baseline needs a sweep of several agents; leave it out")
     reference = 0 if baseline is None else agents.index(checks.choice("baseline", baseline, agents))
+    dims = sorted(selections.settings(ds), key=lambda dim: dim != "env")
     tables = []
-    for where, part in split(ds, ["env"]):
-        name = metric or default_metric(part)
-        score = scores(part, name).transpose(..., "seed")
-        failed = (part.status != 0).transpose(*score.dims).sum("seed").values
-        columns = {
-            "metric": name,
-            "runs": score.count("seed").values,
-            "failed": failed,
-            **estimates.bootstrap(score.values, confidence)._asdict(),
-            "iqm": estimates.interquartile_mean(score.values),
+    for env in selections.split(ds, ["env"]):
+        name = metric or default_metric(env)
+        runs = env[["status"]].assign(score=scores(env, name)).transpose(..., "seed")
+        for agent in selections.split(runs, ["agent"]):
+            own = agent.drop_vars(lacked := selections.unused(agent), errors="ignore")
+            own = own.isel(dict.fromkeys(lacked, 0), missing_dims="ignore")
+            columns = {"metric": name, **_statistics(own, confidence)}
+            if len(agents) > 1:
+                columns |= _differences(own, runs.isel(agent=reference), name, confidence)
+            tables.append(_rows(own, dims, columns))
+    table = pd.concat(tables, ignore_index=True)
+    if "baseline_at" in table and not table.baseline_at.any():
+        del table["baseline_at"]
+    return table
+
+
+def _statistics(runs: xr.Dataset, confidence: float) -> dict[str, Any]:
+    return {
+        "runs": runs.score.count("seed").values,
+        "failed": (runs.status != 0).sum("seed").values,
+        **estimates.interval(runs.score.values, confidence)._asdict(),
+        "iqm": estimates.interquartile_mean(runs.score.values),
+    }
+
+
+def _differences(
+    runs: xr.Dataset, baseline: xr.Dataset, metric: str, confidence: float
+) -> dict[str, Any]:
+    """From the baseline at the same grid point, and at its best along keys that `runs` lacks."""
+    other, words = baseline.score, np.array("")
+    if keys := [dim for dim in selections.settings(baseline) if dim not in runs.dims]:
+        means = other.isel(seed=0, drop=True).copy(data=estimates.mean(other.values))
+        best: Any = losses(means, metric).fillna(np.inf).argmin(keys)
+        other = other.isel(best)
+        named = [key for key in keys if key not in selections.unused(baseline)]
+        in_words = np.vectorize(lambda *at: describe(dict(zip(named, at, strict=True))), [object])
+        words = in_words(*(other[key].values for key in named)) if named else words
+    gaps = estimates.interval(
+        runs.score.values - other.transpose(*runs.score.dims).values, confidence
+    )
+    return {
+        "baseline": baseline.agent.item(),
+        "baseline_at": words,
+        **dict(zip(("difference", "difference_low", "difference_high"), gaps, strict=True)),
+    }
+
+
+def _rows(runs: xr.Dataset, dims: list[str], columns: dict[str, Any]) -> pd.DataFrame:
+    """A row for each setting: its label along each of `dims`, or NaN, and then the `columns`."""
+    cells = runs.status.isel(seed=0)
+    labels = {
+        f"grid {dim}" if dim in columns else dim: (
+            cells[dim].variable.set_dims(cells.sizes).values if dim in cells.coords else np.nan
+        )
+        for dim in dims
+    }
+    flat = {name: np.broadcast_to(x, cells.shape).ravel() for name, x in (labels | columns).items()}
+    return pd.DataFrame(
+        {
+            name: [printable(text) for text in x.tolist()] if x.dtype.kind in "OU" else x
+            for name, x in flat.items()
         }
-        if len(agents) > 1:
-            gaps = (score - score.isel(agent=reference, drop=True)).transpose(*score.dims)
-            names = ("difference", "difference_low", "difference_high")
-            paired = zip(names, estimates.bootstrap(gaps.values, confidence), strict=True)
-            columns |= {"baseline": agents[reference], **dict(paired)}
-        dims = score.dims[:-1]
-        points = pd.MultiIndex.from_product([score[dim].values for dim in dims] or [np.zeros(1)])
-        titles = [f"grid {dim}" if dim in columns else dim for dim in dims]
-        labels = {title: points.get_level_values(i) for i, title in enumerate(titles)}
-        cells = {
-            name: np.broadcast_to(x, failed.shape).ravel() for name, x in (where | columns).items()
-        }
-        tables.append(pd.DataFrame(labels | cells)[[*where, *labels, *columns]])
-    return pd.concat(tables, ignore_index=True)
+    )
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike) -> None:
@@ -105,27 +146,37 @@ def scores(ds: xr.Dataset, metric: str) -> xr.DataArray:
     if checks.choice("metric", metric, METRICS) == "regret":
         score = regret_of(ds).isel(episode=-1, drop=True)
     else:
-        ends = ds.episode.values
-        first = 0 if metric == "return" else np.searchsorted(5 * ends, 4 * ends[-1], "right")
-        lengths = xr.DataArray(window_lengths(ds)[first:], dims="episode")
+        if metric == "final-return" and not _holds_last_fifth(ds):
+            raise ValueError(
+                "final-return needs all of the last fifth of the episodes, and ds lacks some; "
+                "select them too, or average those that it holds with metric='return'"
+            )
+        first = 0 if metric == "return" else _start_of_last_fifth(ds)
+        lengths = xr.DataArray(selections.window_lengths(ds)[first:], dims="episode")
         score = ds.returns.isel(episode=slice(first, None)).dot(lengths) / lengths.sum()
     return score.where(ds.status == 0)
 
 
-def window_lengths(ds: xr.Dataset) -> np.ndarray:
-    """How many episodes each logged point covers, also in a slice that starts late."""
+def losses(scores: Any, metric: str) -> Any:
+    """Scores with the sign that makes less better."""
+    return scores if metric == "regret" else -scores
+
+
+def _start_of_last_fifth(ds: xr.Dataset) -> int:
     ends = ds.episode.values
-    lengths = np.diff(ends, prepend=0)
-    if "configuration" in ds.attrs:
-        lengths[0] = (ends[0] - 1) % json.loads(ds.attrs["configuration"])["log_every"] + 1
-    elif len(ends) > 2:  # only the last window may be shorter than the others
-        lengths[0] = min(lengths[:2])
-    return lengths
+    return int(np.searchsorted(5 * ends, 4 * ends[-1], "right"))
+
+
+def _holds_last_fifth(ds: xr.Dataset) -> bool:
+    held = selections.window_lengths(ds)[_start_of_last_fifth(ds) :].sum()
+    return bool(5 * held >= ds.episode[-1])
 
 
 def default_metric(ds: xr.Dataset) -> str:
-    """Regret if the runs have it, and else the final return."""
-    return "regret" if has_regret(ds) else "final-return"
+    """The first of regret, final return and return that these runs have."""
+    if has_regret(ds):
+        return "regret"
+    return "final-return" if _holds_last_fifth(ds) else "return"
 
 
 def has_regret(ds: xr.Dataset) -> bool:
@@ -159,30 +210,6 @@ def power_law(episodes: np.ndarray, regret: np.ndarray) -> PowerLaw:
     x, y = np.log(episodes[fitted]), np.log(regret[fitted])
     slope, intercept = np.polyfit(x, y, 1, w=np.sqrt(np.gradient(x)))
     return PowerLaw(float(slope), float(np.exp(intercept)))
-
-
-def checked(ds: xr.Dataset) -> xr.Dataset:
-    """The dataset of a sweep, with a seed dimension even if one seed was selected."""
-    if not isinstance(ds, xr.Dataset) or "status" not in ds or "returns" not in ds:
-        raise ValueError(f"ds must be a dataset from jlsvi.sweep or jlsvi.load, not {type(ds)}")
-    if not ds.status.size or not ds.returns.size:
-        raise ValueError("ds holds no runs; select something that the sweep has")
-    if "episode" not in ds.dims:
-        raise ValueError("ds has no episode dimension; select a slice of episodes, not one")
-    return ds if "seed" in ds.dims else ds.expand_dims("seed")
-
-
-def settings(ds: xr.Dataset) -> list[str]:
-    """The dimensions that tell runs apart, other than the seed: agent, env and grid keys."""
-    return [str(dim) for dim in ds.status.dims if dim != "seed"]
-
-
-def split(ds: xr.Dataset, dims: list[str]) -> list[tuple[dict[str, Any], xr.Dataset]]:
-    """Each combination of labels along those of `dims` that exist, with its part of `ds`."""
-    dims = [dim for dim in dims if dim in ds.dims]
-    indices = np.ndindex(*(ds.sizes[dim] for dim in dims))
-    parts = [ds.isel(dict(zip(dims, index, strict=True))) for index in indices]
-    return [({dim: part[dim].item() for dim in dims}, part) for part in parts]
 
 
 def describe(where: Mapping[str, Any]) -> str:

@@ -1,15 +1,23 @@
 """Datasets in the form of a sweep's, made without running anything."""
 
+import json
+
 import numpy as np
 import xarray as xr
 
 
-def synthetic(seeds=8, episodes=range(1, 101), **axes):
-    """Regret is (cell + 1 + luck)·√episode, where a seed's luck is the same in every cell."""
+def synthetic(seeds=8, episodes=range(1, 101), unused=None, **axes):
+    """Regret is (cell + 1 + luck)·√episode, where a seed's luck is the same in every cell.
+
+    An agent's runs are copied along the keys that `unused` lists for it.
+    """
     episodes = np.asarray(episodes)
     shape = [len(labels) for labels in axes.values()]
     luck = np.random.default_rng(0).uniform(-0.5, 0.5, seeds)
     scale = 1 + np.arange(np.prod(shape, dtype=int)).reshape(*shape, 1) + luck
+    for agent, keys in (unused or {}).items():
+        i = axes["agent"].index(agent)
+        scale[i] = scale[i][tuple(slice(1 if dim in keys else None) for dim in list(axes)[1:])]
     regret = scale[..., None] * np.sqrt(episodes)
     returns = 1 - np.diff(regret, prepend=0) / np.diff(episodes, prepend=0)
     dims = [*axes, "seed", "episode"]
@@ -18,7 +26,9 @@ def synthetic(seeds=8, episodes=range(1, 101), **axes):
         "returns": (dims, returns),
         "status": (dims[:-1], np.zeros(scale.shape, np.int32)),
     }
-    return xr.Dataset(variables, {**axes, "seed": np.arange(seeds), "episode": episodes})
+    attributes = {"configuration": {"log_every": int(episodes[0])}, "unused": unused or {}}
+    coordinates = {**axes, "seed": np.arange(seeds), "episode": episodes}
+    return xr.Dataset(variables, coordinates, {k: json.dumps(v) for k, v in attributes.items()})
 
 
 def fail(ds, **where):

@@ -36,13 +36,47 @@ def test_regret_ends_at_the_mean_and_interval_of_the_table(ax):
         assert (ends.min(), ends.max()) == pytest.approx((row.low, row.high))
 
 
-@pytest.mark.parametrize("episodes", [[7], [4, 8, 9], range(1, 1001), [*range(3, 999, 3), 1000]])
+@pytest.mark.parametrize("episodes", [[7], [4, 8, 9], range(1, 1001), [*range(3, 1000, 3), 1000]])
 def test_returns_are_averaged_over_windows_that_cover_every_episode(ax, episodes):
     ds = synthetic(episodes=episodes)
     x, y = plot.returns(ds, ax).lines[0].get_data()
     assert len(x) == min(len(episodes), 50)
     regret = ds.cumulative_regret.sel(episode=x).mean("seed")
     np.testing.assert_allclose(np.cumsum((1 - y) * np.diff(x, prepend=0)), regret)
+
+
+def test_returns_of_a_cut_are_those_of_the_windows_that_it_holds(ax):
+    ds = synthetic(episodes=range(1, 1001)).sel(episode=[*range(100, 0, -2), *range(510, 1001, 10)])
+    y = plot.returns(ds, ax).lines[0].get_ydata()
+    held = ds.returns.mean("seed").sortby("episode").values
+    np.testing.assert_allclose(y, held.reshape(50, 2).mean(axis=1))
+
+
+def test_a_band_that_reaches_below_zero_is_still_drawn_on_log_axes(ax):
+    ds = synthetic(3)
+    ds.cumulative_regret[0] *= 20
+    row = jlsvi.summary(ds).iloc[0]
+    (band,) = plot.loglog(ds, ax).collections[0].get_paths()
+    assert band.vertices[:, 1].max() == pytest.approx(row.high)
+    assert row.low < 0 < ax.get_ylim()[0]
+
+
+def test_no_figure_labels_an_agent_with_a_key_that_it_lacks():
+    unused = {"a": ["epsilon"], "b": ["beta", "ridge"]}
+    grid = {"beta": [1.0, 2.0], "ridge": [1.0, 2.0], "epsilon": [0.1, 0.2, 0.3]}
+    ds = synthetic(unused=unused, agent=["a", "b"], **grid)
+    of_a = [f"a, beta={beta}, ridge={ridge}" for beta in (1, 2) for ridge in (1, 2)]
+    of_b = [f"b, epsilon={epsilon}" for epsilon in grid["epsilon"]]
+    assert labels(plot.regret(ds, Figure().subplots())) == of_a + of_b
+    one = plot.regret(ds.sel(agent="b", beta=2.0), Figure().subplots())
+    assert (one.get_title(), len(one.lines)) == ("b (8 seeds)", 3)
+    maps = [
+        x for x in plot.panels(ds, plot.heatmap, Figure(), by=["agent", "epsilon"]).axes if x.images
+    ]
+    assert [x.get_title() for x in maps] == [f"{title} (8 seeds)" for title in ["a", *of_b]]
+    assert [text.get_text() for text in maps[1].get_xticklabels()] == ["not used"]
+    crowded = synthetic(unused={"b": ["beta"]}, agent=["a", "b"], beta=np.arange(12.0))
+    assert labels(plot.regret(crowded, Figure().subplots())) == ["a, beta=0", "b"]
 
 
 def test_loglog_states_the_exponent(ax):
@@ -93,6 +127,16 @@ def test_labels_stay_text(ax, draw):
         ax.figure.savefig(file, format="svg")
     shown = {text.lstrip("\N{ZERO WIDTH SPACE}") for text in ET.XML(file.getvalue()).itertext()}
     assert {*written, r"$\oops$ (8 seeds)"} <= shown
+
+
+@pytest.mark.parametrize("fonts", ["none", "path"])
+def test_what_cannot_be_printed_is_escaped_in_a_figure(ax, fonts):
+    plot.regret(synthetic(agent=["\x1b[2J", "caf\udce9", "a--b\uffff"], env=["\x07"]), ax)
+    file = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": fonts}):
+        ax.figure.savefig(file, format="svg")
+    assert ET.XML(file.getvalue()).tag.endswith("svg")
+    assert labels(ax) == [r"\x1b[2J", r"caf\udce9", r"a--b\uffff"]
 
 
 def test_saved_figures_suit_the_sweep_and_no_label_names_a_file(tmp_path):

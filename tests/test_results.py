@@ -4,6 +4,7 @@ import csv
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from synthetic import fail, synthetic
@@ -51,19 +52,19 @@ def test_differences_are_paired_by_seed():
 @pytest.mark.parametrize("confidence", [0.8, 0.95])
 def test_the_interval_agrees_with_scipy(confidence):
     values = np.random.default_rng(1).exponential(size=50)
-    _, low, high = estimates.bootstrap(values, confidence)
-    expected = stats.bootstrap(
-        (values,), np.mean, confidence_level=confidence, method="percentile", rng=0
-    ).confidence_interval
-    assert (low, high) == pytest.approx(tuple(expected), abs=0.05 * (high - low))
+    expected = stats.ttest_1samp(values, 0).confidence_interval(confidence)
+    _, low, high = estimates.interval(np.append(values, np.nan), confidence)
+    assert (low, high) == pytest.approx(tuple(expected))
 
 
-@pytest.mark.parametrize("seeds", [100, 5001])
-def test_the_interval_covers_the_true_mean_as_often_as_it_says(seeds):
-    values = np.random.default_rng(2).normal(size=(600, seeds))
-    values[:, ::7] = np.nan
-    _, low, high = estimates.bootstrap(values)
-    assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.975
+@pytest.mark.parametrize("seeds", [3, 5, 10, 100])
+def test_intervals_cover_the_true_mean_and_difference_as_often_as_they_say(seeds):
+    ds = synthetic(seeds + 1, [1], agent=["a", "b"], beta=np.arange(4000.0))
+    luck, a, b = np.random.default_rng(2).normal(size=(3, 4000, seeds + 1, 1))
+    ds.cumulative_regret[:] = np.stack([luck + a, 5 + luck + 2 * b])
+    table = jlsvi.summary(fail(ds, seed=0)).query("agent == 'b'")
+    assert 0.93 < np.mean((table.low < 5) & (table.high > 5)) < 0.97
+    assert 0.93 < np.mean((table.difference_low < 5) & (table.difference_high > 5)) < 0.97
 
 
 def test_many_seeds_need_little_memory():
@@ -78,16 +79,77 @@ def test_many_seeds_need_little_memory():
 
 
 def test_returns_weigh_windows_by_their_length():
-    ds = synthetic(3, [40, 80, 95, 100])
+    ds = synthetic(3, [30, 60, 90, 100])
     regret = ds.cumulative_regret.mean("seed").values
     assert jlsvi.summary(ds, "return")["mean"].item() == pytest.approx(1 - regret[3] / 100)
     final = jlsvi.summary(ds, "final-return")["mean"].item()
-    assert final == pytest.approx(1 - (regret[3] - regret[1]) / 20)
+    assert final == pytest.approx(1 - (regret[3] - regret[1]) / 40)
 
 
 def test_a_late_slice_of_episodes_has_its_own_mean_return():
     late = synthetic().sel(episode=slice(81, 100))
     assert jlsvi.summary(late, "return")["mean"].item() == pytest.approx(late.returns.mean().item())
+
+
+@pytest.mark.parametrize(
+    ("cut", "has_last_fifth"),
+    [(np.s_[:6], True), (np.s_[5:], True), (np.s_[::-1], True), (np.s_[-2:], False),
+     (np.s_[::3], False), (np.s_[1::2], False), ([0, 1, 10], False), ([2, 0, 2], True),
+     (7, False), (-1, False), (1, True)],
+)  # fmt: skip
+def test_any_cut_by_episode_has_its_own_scores_or_is_refused(cut, has_last_fifth):
+    ends = np.array([*range(10, 101, 10), 104])
+    by_episode = np.random.default_rng(0).random(104)
+    windows = {end: by_episode[(end - 1) // 10 * 10 : end] for end in ends}
+    ds = synthetic(3, ends)
+    ds.returns[:] = [window.mean() for window in windows.values()]
+    part, held = ds.isel(episode=cut), np.unique(ends[cut])
+
+    def score(metric):
+        return jlsvi.summary(part, metric)["mean"].item()
+
+    assert score("regret") == pytest.approx(ds.cumulative_regret.loc[:, held[-1]].mean().item())
+    assert score("return") == pytest.approx(np.concatenate([windows[end] for end in held]).mean())
+    default = jlsvi.summary(part.drop_vars("cumulative_regret")).metric.item()
+    assert default == ("final-return" if has_last_fifth else "return")
+    if has_last_fifth:
+        start = int(0.8 * held[-1]) // 10 * 10
+        assert score("final-return") == pytest.approx(by_episode[start : held[-1]].mean())
+    else:
+        with pytest.raises(ValueError, match="last fifth"):
+            score("final-return")
+
+
+def mixed():
+    """Agents with both keys, with one each, and with none."""
+    unused = {"both": [], "b": ["epsilon"], "e": ["beta"], "none": ["beta", "epsilon"]}
+    return synthetic(unused=unused, agent=list(unused), beta=[1.0, 2.0], epsilon=[0.1, 0.2, 0.3])
+
+
+def test_an_agent_has_rows_only_for_the_keys_that_it_has():
+    ds = mixed()
+    table = jlsvi.summary(ds)
+    assert table.agent.tolist() == ["both"] * 6 + ["b"] * 2 + ["e"] * 3 + ["none"]
+    np.testing.assert_array_equal(table.beta[6:], [1, 2, *[np.nan] * 4])
+    np.testing.assert_array_equal(table.epsilon[6:], [np.nan, np.nan, 0.1, 0.2, 0.3, np.nan])
+    means = ds.cumulative_regret[..., -1].mean("seed")
+    assert table["mean"].tolist() == pytest.approx(np.unique(means))
+    assert jlsvi.summary(ds.sel(agent="e")).epsilon.tolist() == [0.1, 0.2, 0.3]
+    assert len(jlsvi.summary(ds.sel(beta=[2.0]).transpose("epsilon", ...))) == 3 + 1 + 3 + 1
+
+
+def test_along_a_key_that_it_lacks_an_agent_meets_the_baselines_best():
+    ds = mixed()
+    ds.cumulative_regret.loc["both", 2.0, 0.2] -= 100
+    fail(ds, agent="both", beta=1.0, epsilon=0.1)
+    table = jlsvi.summary(ds)
+    at = ["epsilon=0.2"] * 2 + ["beta=2", "beta=2", "beta=1", "beta=2, epsilon=0.2"]
+    assert table.baseline_at.tolist() == [""] * 6 + at
+    means = table["mean"].values
+    assert table.difference[6:].tolist() == pytest.approx(means[6:] - means[[1, 4, 3, 4, 2, 4]])
+    plain = jlsvi.summary(ds, baseline="none")
+    assert "baseline_at" not in plain
+    np.testing.assert_allclose(plain.difference, means - means[-1])
 
 
 def test_an_environment_without_regret_is_scored_by_its_return():
@@ -114,7 +176,10 @@ def test_a_selection_is_summarised_like_a_whole_sweep():
         (lambda ds: jlsvi.summary(ds, confidence=95), "such as 0.95"),
         (lambda ds: jlsvi.summary(ds.returns), "dataset from jlsvi.sweep"),
         (lambda ds: jlsvi.summary(ds.isel(seed=[])), "no runs"),
-        (lambda ds: jlsvi.summary(ds.isel(episode=-1)), "slice of episodes"),
+        (lambda ds: jlsvi.summary(ds.isel(episode=-1, drop=True)), "slice of episodes"),
+        (lambda ds: jlsvi.summary(ds.coarsen(episode=10).mean()), "slice of episodes"),
+        (lambda ds: jlsvi.summary(ds.where(ds.episode > 50, drop=True)), "with sel, not where"),
+        (lambda ds: jlsvi.summary(ds.isel(episode=[0, 9]).drop_attrs(), "return"), "attrs"),
         (lambda ds: jlsvi.summary(ds.drop_vars("cumulative_regret"), "regret"), "no regret"),
     ],
 )
@@ -132,6 +197,14 @@ def test_labels_stay_text_in_a_csv(tmp_path):
     assert [row["agent"] for row in rows] == [f"'{label}" for label in formulas] + plain
     assert rows[0]["baseline"] == "'@x"
     assert float(rows[0]["difference"]) == table.difference[0] < 0
+
+
+def test_what_cannot_be_printed_is_escaped_in_a_table_and_its_csv(tmp_path):
+    table = jlsvi.summary(synthetic(agent=["\x1b[2J", "caf\udce9"], env=["\x9b"]))
+    results.write_csv(table, tmp_path / "table.csv")
+    for found in table, pd.read_csv(tmp_path / "table.csv"):
+        assert found.agent.tolist() == [r"\x1b[2J", r"caf\udce9"]
+        assert (found.env[0], found.baseline[0]) == (r"\x9b", r"\x1b[2J")
 
 
 def test_the_power_law_ignores_the_first_tenth():

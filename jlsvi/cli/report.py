@@ -15,6 +15,7 @@ from rich.text import Text
 
 from jlsvi import agents
 from jlsvi.cli import catalog, process, values
+from jlsvi.text import printable
 
 # When piped, each row stays on one line, for grep.
 _PIPED_WIDTH = 1000
@@ -51,15 +52,20 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], lef
 
 def summary(ds: Any, frame: Any, confidence: float) -> None:
     """Prints the summary `frame` of the sweep `ds`, an environment at a time."""
-    from jlsvi.results import METRICS, describe, rounded, settings
+    from jlsvi.results import METRICS, describe, rounded
+    from jlsvi.selections import settings, unused_by_agent
 
     def figures(row: Mapping[str, Any], mean: str, prefix: str) -> list[str]:
         low, high = row[f"{prefix}low"], row[f"{prefix}high"]
         ends = f"{rounded(low)} to {rounded(high)}" if np.isfinite(low) else "-"
-        label = describe({dim: row[dim] for dim in dims}) or "all runs"
+        own = [dim for dim in dims if dim not in lacked.get(row.get("agent", ""), ())]
+        label = describe({dim: row.get(f"grid {dim}", row[dim]) for dim in own}) or "all runs"
+        if prefix and row.get("baseline_at"):
+            label = f"{label} (against {row['baseline_at']})"
         return [label, rounded(row[mean]), ends]
 
     dims = [dim for dim in settings(ds) if dim != "env"]
+    lacked = {printable(agent): keys for agent, keys in unused_by_agent(ds).items()}
     interval = f"{100 * confidence:g}% interval"
     seeds = f"{ds.sizes['seed']:,} seed{'s' * (ds.sizes['seed'] > 1)}"
     for env, part in frame.groupby("env", sort=False) if "env" in frame else [("", frame)]:
@@ -110,4 +116,4 @@ def _flag(parameter: Parameter) -> str:
 
 def _one_line(text: str) -> str:
     """Text without line breaks, or control codes that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text)
+    return re.sub(r"[\t\n\r\u2028\u2029]", " ", printable(text))

@@ -1,6 +1,6 @@
 """Figures of a sweep. Each function draws on the caller's axes, or on new ones.
 
-Lines are means over the healthy runs, and bands are bootstrap intervals of those means. Labels
+Lines are means over the healthy runs, and bands are t intervals of those means. Labels
 count the failed runs.
 
 Example:

@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jlsvi import checks, results
+from jlsvi import checks, results, selections
 from jlsvi.plot.learning import loglog, regret, returns
 from jlsvi.plot.parts import pyplot
 from jlsvi.plot.scores import compare, heatmap
@@ -39,17 +39,24 @@ def panels(
     """
     dims = [by] if isinstance(by, str) else by
     for dim in dims:
-        checks.choice("dimension", dim, {"agent", "env", *results.settings(results.checked(ds))})
-    parts = results.split(ds, dims)
+        checks.choice(
+            "dimension", dim, {"agent", "env", *selections.settings(selections.checked(ds))}
+        )
+    parts = selections.split(ds, dims)
     if len(parts) > MAX_PANELS:
         raise ValueError(f"{len(parts)} panels are more than {MAX_PANELS}; select some with ds.sel")
+    return _draw_each(parts, draw, pyplot().figure() if figure is None else figure, options)
+
+
+def _draw_each(
+    parts: list[xr.Dataset], draw: Callable[..., Axes], figure: Figure, options: dict[str, Any]
+) -> Figure:
     columns = len(parts) if len(parts) <= 3 else min(4, math.ceil(math.sqrt(len(parts))))
     rows = math.ceil(len(parts) / columns)
-    figure = pyplot().figure() if figure is None else figure
     figure.set_layout_engine("constrained")
     axes = [
         draw(part, figure.add_subplot(rows, columns, i + 1), **options)
-        for i, (_, part) in enumerate(parts)
+        for i, part in enumerate(parts)
     ]
     width, height = (7.0, 4.4) if len(axes) == 1 else (4.8, 3.6)
     tick_lines = max(_lines(label.get_text() for label in ax.get_yticklabels()) for ax in axes)
@@ -96,7 +103,7 @@ def save_figures(
     page on if the panels need several. No label is ever part of a file's name.
     """
     checks.choice("format", format, FORMATS)
-    ds = results.checked(ds)
+    ds = selections.checked(ds)
     Path(folder).mkdir(parents=True, exist_ok=True)
     paths = []
     for name, figure in _figures(ds, metric, confidence):
@@ -107,11 +114,12 @@ def save_figures(
 
 def _figures(ds: xr.Dataset, metric: str | None, confidence: float) -> Iterator[tuple[str, Figure]]:
     def pages(name: str, ds: xr.Dataset, draw: Any, by: Any = ("env",), **options: Any) -> Iterator:
-        for page, part in enumerate(_paged(ds, by), start=1):
-            figure = panels(part, draw, Figure(), by=by, **options)
+        parts = selections.split(ds, by)
+        for page, first in enumerate(range(0, len(parts), MAX_PANELS), start=1):
+            figure = _draw_each(parts[first : first + MAX_PANELS], draw, Figure(), options)
             yield (name if page == 1 else f"{name}-{page}"), figure
 
-    with_regret = [results.has_regret(part) for _, part in results.split(ds, ["env"])]
+    with_regret = [results.has_regret(part) for part in selections.split(ds, ["env"])]
     if any(with_regret):
         modelled = ds if all(with_regret) else ds.isel(env=with_regret)
         yield from pages("regret", modelled, regret, confidence=confidence)
@@ -119,20 +127,9 @@ def _figures(ds: xr.Dataset, metric: str | None, confidence: float) -> Iterator[
     yield from pages("returns", ds, returns, confidence=confidence)
     if ds.sizes.get("agent", 1) > 1:
         yield from pages("agents", ds, compare, metric=metric, confidence=confidence)
-    dims = results.settings(ds)
+    dims = selections.settings(ds)
     grid = [dim for dim in dims if dim not in ("agent", "env") and ds.sizes[dim] > 1]
     if len(grid) > 1:
         x, y = sorted(grid, key=lambda dim: (dim != "beta", dim != "ridge"))[:2]
         others = [dim for dim in dims if dim not in (x, y)]
         yield from pages("heatmap", ds, heatmap, others, x=x, y=y, metric=metric)
-
-
-def _paged(ds: xr.Dataset, by: list[str]) -> list[xr.Dataset]:
-    """Parts of `ds` whose panels each fit one figure."""
-    sizes = {dim: ds.sizes[dim] for dim in by if ds.sizes.get(dim, 1) > 1}
-    if math.prod(sizes.values()) <= MAX_PANELS:
-        return [ds]
-    dim, *inner = sizes
-    step = max(1, MAX_PANELS // math.prod(sizes[name] for name in inner))
-    parts = [ds.isel({dim: slice(i, i + step)}) for i in range(0, sizes[dim], step)]
-    return [page for part in parts for page in _paged(part, inner)]

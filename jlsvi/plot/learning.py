@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from jlsvi import estimates, results
+from jlsvi import estimates, results, selections
 from jlsvi.plot.parts import add_title, axes_or_new, curves, is_crowded, literal
 
 _REGRET_POINTS, _RETURN_POINTS = 300, 50
@@ -18,40 +18,41 @@ def regret(ds: xr.Dataset, ax: Axes | None = None, *, confidence: float = 0.95) 
     Of more than ten settings it draws each agent's best, or with one agent the best ten. Select
     others with `ds.sel`.
     """
-    ds, ax = results.checked(ds), axes_or_new(ax)
+    ds, ax = selections.checked(ds), axes_or_new(ax)
     points = _spread(ds, np.linspace, _REGRET_POINTS)
     for label, part, style in curves(ds):
         values = _by_episode(results.regret_of(part).isel(episode=points), part)
-        _band(ax, ds.episode.values[points], estimates.bootstrap(values, confidence), label, style)
+        _band(ax, ds.episode.values[points], estimates.interval(values, confidence), label, style)
     return _finish(ax, ds, "cumulative regret")
 
 
 def returns(ds: xr.Dataset, ax: Axes | None = None, *, confidence: float = 0.95) -> Axes:
     """The return of an episode, averaged in up to 50 windows. The curves are as for `regret`."""
-    ds, ax = results.checked(ds), axes_or_new(ax)
+    ds, ax = selections.checked(ds), axes_or_new(ax)
     episodes = ds.episode.values
     last = np.unique(np.ceil(np.linspace(0, len(episodes), _RETURN_POINTS + 1)[1:])).astype(int) - 1
-    first, lengths = np.r_[0, last[:-1] + 1], results.window_lengths(ds)
+    first, lengths = np.r_[0, last[:-1] + 1], selections.window_lengths(ds)
     for label, part, style in curves(ds):
         values = _by_episode(part.returns, part)
         windows = [slice(i, j + 1) for i, j in zip(first, last, strict=True)]
         means = np.stack([lengths[w] @ values[w] / lengths[w].sum() for w in windows])
-        _band(ax, episodes[last], estimates.bootstrap(means, confidence), label, style)
+        _band(ax, episodes[last], estimates.interval(means, confidence), label, style)
     return _finish(ax, ds, "return")
 
 
 def loglog(ds: xr.Dataset, ax: Axes | None = None, *, confidence: float = 0.95) -> Axes:
     """`regret` on log axes, with the power of the episode that fits from K/10 to K, dotted."""
-    ds, ax = results.checked(ds), axes_or_new(ax)
+    ds, ax = selections.checked(ds), axes_or_new(ax)
     points = _spread(ds, np.geomspace, _REGRET_POINTS)
     episodes = ds.episode.values[points]
     span = np.array([max(episodes[0], episodes[-1] / 10), episodes[-1]])
     for label, part, style in curves(ds):
         values = _by_episode(results.regret_of(part).isel(episode=points), part)
-        band = estimates.bootstrap(values, confidence)
+        band = estimates.interval(values, confidence)
         fit = results.power_law(episodes, band.mean)
         slope = f"exponent {fit.exponent:z.2f}" if np.isfinite(fit.exponent) else "no exponent"
-        positive = estimates.Estimate(*(np.where(x > 0, x, np.nan) for x in band))
+        # Where an interval reaches below zero, its band runs off the bottom of the axes.
+        positive = estimates.Estimate(*(np.where(band.mean > 0, x, np.nan) for x in band))
         _band(ax, episodes, positive, f"{label}: {slope}" if label else slope, style)
         ax.plot(span, fit.scale * span**fit.exponent, ":", color="black", linewidth=1)
     if np.isfinite(ax.dataLim.intervaly).all():

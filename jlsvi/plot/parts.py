@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from jlsvi import estimates, results
+from jlsvi import estimates, results, selections
+from jlsvi.text import printable
 
 MAX_CURVES = 10
 _LINE_STYLES = ("-", "--", "-.", ":")
@@ -17,11 +18,11 @@ MAX_NAMED = MAX_CURVES * len(_LINE_STYLES)
 
 def curves(ds: xr.Dataset, metric: str | None = None) -> Iterator[tuple[str, xr.Dataset, str]]:
     """The label, runs and line style of each curve."""
-    dims = results.settings(ds)
-    chosen = _best(ds, metric) if is_crowded(ds) else np.ndindex(*(ds.sizes[d] for d in dims))
+    dims = selections.settings(ds)
+    chosen = _best(ds, metric) if is_crowded(ds) else np.argwhere(selections.distinct(ds, dims))
     for i, index in enumerate(chosen):
         part = ds.isel(dict(zip(dims, index, strict=True)))
-        label = results.describe({dim: part[dim].item() for dim in dims if ds.sizes[dim] > 1})
+        label = results.describe(selections.labels(part, [d for d in dims if ds.sizes[d] > 1]))
         if failed := int((part.status != 0).sum()):
             label = f"{label} ({failed} of {part.status.size} failed)".lstrip()
         yield label, part, _LINE_STYLES[i // MAX_CURVES]
@@ -29,7 +30,8 @@ def curves(ds: xr.Dataset, metric: str | None = None) -> Iterator[tuple[str, xr.
 
 def is_crowded(ds: xr.Dataset) -> bool:
     """Whether there are too many settings to draw them all."""
-    return ds.status.size // ds.sizes["seed"] > np.clip(_named_curves(ds), MAX_CURVES, MAX_NAMED)
+    count = selections.distinct(ds, selections.settings(ds)).sum()
+    return count > np.clip(_named_curves(ds), MAX_CURVES, MAX_NAMED)
 
 
 def _named_curves(ds: xr.Dataset) -> int:
@@ -38,9 +40,10 @@ def _named_curves(ds: xr.Dataset) -> int:
 
 def _best(ds: xr.Dataset, metric: str | None) -> list[tuple]:
     """The indices of each agent's best grid point, or of the best few if there is one agent."""
-    dims, metric = results.settings(ds), metric or results.default_metric(ds)
+    dims, metric = selections.settings(ds), metric or results.default_metric(ds)
     means = estimates.mean(results.scores(ds, metric).transpose(*dims, "seed").values)
-    ranking = np.argsort(means if metric == "regret" else -means, axis=None, kind="stable")
+    ranking = np.argsort(results.losses(means, metric), axis=None, kind="stable")
+    ranking = ranking[selections.distinct(ds, dims).ravel()[ranking]]
     indices = np.transpose(np.unravel_index(ranking, means.shape))
     if _named_curves(ds) == 1:
         return sorted(map(tuple, indices[:MAX_CURVES]))
@@ -52,7 +55,7 @@ def _best(ds: xr.Dataset, metric: str | None) -> list[tuple]:
 def add_title(ax: Axes, ds: xr.Dataset, is_selection: bool = False) -> None:
     """Says what all of the runs share."""
     fixed = [str(name) for name, labels in ds.coords.items() if labels.size == 1]
-    where = {name: ds[name].item() for name in fixed if name not in ("seed", "episode")}
+    where = selections.labels(ds, [name for name in fixed if name not in ("seed", "episode")])
     seeds = f"{ds.sizes['seed']:,} seed{'s' * (ds.sizes['seed'] > 1)}"
     notes = f"{seeds}, best settings only" if is_selection else seeds
     title = f"{results.describe(where)} ({notes})" if where else notes
@@ -61,7 +64,7 @@ def add_title(ax: Axes, ds: xr.Dataset, is_selection: bool = False) -> None:
 
 def literal(label: str, width: int = 48) -> str:
     """A label that Matplotlib neither reads as mathematics nor, for a leading "_", hides."""
-    wrapped = textwrap.fill(label, width, break_on_hyphens=False).replace("$", r"\$")
+    wrapped = textwrap.fill(printable(label), width, break_on_hyphens=False).replace("$", r"\$")
     return f"\N{ZERO WIDTH SPACE}{wrapped}" if wrapped.startswith("_") else wrapped
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 
-from jlsvi import estimates, results
+from jlsvi import estimates, results, selections
 from jlsvi.plot.parts import add_title, axes_or_new, curves, is_crowded, literal
 
 
@@ -23,10 +23,12 @@ def heatmap(
 
     `metric` is as for `jlsvi.summary`. Other dimensions must be selected first, with `ds.sel`.
     """
-    ds = results.checked(ds)
-    dims = results.settings(ds)
+    ds = selections.checked(ds)
+    dims = selections.settings(ds)
     if x == y or not {x, y} <= set(dims):
         raise ValueError(f"x={x!r} and y={y!r} must be two dimensions of the sweep, from {dims}")
+    lacked = selections.unused(ds)
+    ds = ds.isel(dict.fromkeys(lacked, slice(1)), missing_dims="ignore")
     others = [dim for dim in dims if dim not in (x, y)]
     if many := [dim for dim in others if ds.sizes[dim] > 1]:
         raise ValueError(f"a heat map shows one {many[0]}; choose it with ds.sel({many[0]}=...)")
@@ -59,7 +61,7 @@ def heatmap(
             )
     for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
         ticks = range(0, ds.sizes[dim], math.ceil(ds.sizes[dim] / 12))
-        values = ds[dim].values.tolist()
+        values = ["not used"] if dim in lacked else ds[dim].values.tolist()
         axis.set_ticks(ticks, [literal(results.shown(values[i], 3)) for i in ticks])
         axis.set_label_text(literal(dim))
     add_title(ax, ds)
@@ -73,11 +75,11 @@ def compare(
 
     `metric` is as for `jlsvi.summary`.
     """
-    ds, ax = results.checked(ds), axes_or_new(ax)
+    ds, ax = selections.checked(ds), axes_or_new(ax)
     metric = metric or results.default_metric(ds)
     labels, parts, _ = zip(*curves(ds, metric), strict=True)
     values = np.stack([results.scores(part, metric).values for part in parts])
-    mean, low, high = estimates.bootstrap(values, confidence)
+    mean, low, high = estimates.interval(values, confidence)
     rows = range(len(parts))
     ax.barh(rows, np.nan_to_num(mean), 0.6, color=[f"C{row}" for row in rows])
     ax.hlines(rows, low, high, color="black")
