@@ -1,6 +1,7 @@
 """The proof through `sweep`, as a table and as a figure."""
 
 import io
+import re
 
 import numpy as np
 import pytest
@@ -72,6 +73,27 @@ def test_failed_runs_are_left_out_and_said_to_be(timid):
     assert "Left out: 1 of 3 runs" in str(report)
     with pytest.raises(ValueError, match="every run failed"):
         theory.Report(dataset.isel(seed=[0]))
+
+
+@pytest.mark.parametrize(
+    ("least", "advised"), [(0.02161, "0.0217"), (0.02169, "0.0217"), (0.1, "0.1"), (9.991, "10")]
+)
+def test_advice_is_rounded_up_so_that_it_covers_the_errors(timid, least, advised):
+    level = 0 * timid.dataset.smallest_c + least
+    report = theory.Report(timid.dataset.assign(smallest_c=level, smallest_beta=level))
+    assert f"every error is {advised}, or β = {advised}." in str(report)
+
+
+def test_the_advised_c_passes(env):
+    first = theory.check(env, episodes=3, seeds=2)
+    assert float(f"{first.smallest_c:.3g}") < first.smallest_c  # so the nearest figure would fail
+    advised = float(re.search(r"every error is (\S+),", str(first))[1])
+    again = theory.check(env, theory.agent(env, 3, c=advised), episodes=3, seeds=2)
+    assert not again.failed["error"]
+
+
+def test_a_report_of_episodes_in_another_order_is_the_same(timid):
+    assert theory.Report(timid.dataset.isel(episode=np.s_[::-1])).rows == timid.rows
 
 
 def test_other_datasets_are_refused(timid):

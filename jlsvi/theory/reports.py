@@ -1,6 +1,7 @@
 """The proof's diagnostics over many seeds, as a table and a figure."""
 
 import dataclasses
+import decimal
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -44,6 +45,7 @@ class Report:
                 f"dataset has the dimensions {', '.join(map(str, self.dataset.dims))}; "
                 "keep only seed and episode, with dataset.sel"
             )
+        object.__setattr__(self, "dataset", self.dataset.sortby("episode"))
         if self.dataset["status"].all():
             raise ValueError(f"every run failed: {self._status().explain()}")
 
@@ -106,15 +108,15 @@ class Report:
     @property
     def notes(self) -> list[str]:
         """What the table leaves out, a line each."""
-        constants = ", ".join(f"{name} {value:.2g}" for name, value in self.constants.items())
+        constants = ", ".join(f"{name} {_rounded_up(x, 2)}" for name, x in self.constants.items())
         status = self.dataset["status"].values
         left_out = f"Left out: {np.count_nonzero(status)} of {status.size} runs"
         return [
             f"Sides are the worst seed's, after {self.dataset['episode'].values[-1]} episodes. "
             "A seed fails if any episode does.",
             f"Measured constants: {constants}.",
-            f"The smallest c that covers every error is {self.smallest_c:.3g}, "
-            f"or β = {self._last('smallest_beta').max():.3g}.",
+            f"The smallest c that covers every error is {_rounded_up(self.smallest_c, 3)}, "
+            f"or β = {_rounded_up(self._last('smallest_beta').max(), 3)}.",
             f"{self._last('clipped').mean():.0%} of the last Q is at its ceiling.",
             *(f"Not as the proof assumes: {bit.explain()}." for bit in self.unmet),
             *([] if self.unmet else ["Every assumption of the proof holds."]),
@@ -151,6 +153,12 @@ class Report:
         caveat = "   (* its assumptions do not hold)" if self.unmet else ""
         figure.supxlabel(f"episode{caveat}", fontsize=10)
         return figure
+
+
+def _rounded_up(bound: float, digits: int) -> str:
+    """An upper bound to `digits` significant digits, which is still one."""
+    upwards = decimal.Context(digits, decimal.ROUND_CEILING)
+    return f"{float(upwards.create_decimal(repr(float(bound)))):.{digits}g}"
 
 
 def check(
