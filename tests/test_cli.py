@@ -2,6 +2,9 @@
 
 import io
 import os
+import re
+import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -27,10 +30,26 @@ def sweep(monkeypatch):
     return stand_in
 
 
+def after_devices(remarks):
+    return re.sub(r"\ADevices: .*\n", "", remarks)
+
+
+def python(tmp_path, *arguments, **variables):
+    """Runs a real process, with its cache in `tmp_path`."""
+    inherited = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
+    return subprocess.run(
+        [sys.executable, *arguments],
+        env=inherited | {"XDG_CACHE_HOME": str(tmp_path)} | variables,
+        cwd=Path(jlsvi.__file__).parents[1],
+        capture_output=True,
+        text=True,
+    )
+
+
 def test_a_sweep_is_saved_printed_and_drawn_again(command):
     line = "sweep river-swim --horizon 8 --seeds 3 --episodes 20 --beta 0.1,1 --out results/river"
     status, table, remarks = command(line)
-    assert (status, remarks.count("\n")) == (0, 1)
+    assert (status, after_devices(remarks).count("\n")) == (0, 1)
     env = jlsvi.envs.river_swim(horizon=8)
     expected = jlsvi.sweep(jlsvi.lsvi_ucb(), env, episodes=20, seeds=3, grid={"beta": [0.1, 1]})
     xr.testing.assert_equal(jlsvi.load("results/river").squeeze(drop=True), expected)
@@ -72,7 +91,7 @@ def test_check_takes_the_theorems_agent_unless_told_otherwise(command, monkeypat
 def test_a_sweep_that_stops_says_why_in_one_line(command, sweep, fault, status):
     sweep.side_effect = fault
     code, _, remarks = command("sweep river-swim")
-    assert (code, remarks.count("\n")) == (status, 1)
+    assert (code, after_devices(remarks).count("\n")) == (status, 1)
     assert "why" in remarks
 
 
@@ -139,6 +158,7 @@ def test_bad_input_gets_one_line_before_any_run_is_compiled(command, compilation
     np.savez("pickled.npz", transitions=np.array([{}]))
     jlsvi.envs.river_swim(), jlsvi.lsvi_ucb(1.0, 1.0), compilations.clear()
     status, output, remarks = command(line)
+    remarks = after_devices(remarks)
     assert status in (1, 2)
     assert remarks.startswith("jlsvi: error: ")
     assert message in remarks
@@ -217,18 +237,72 @@ def test_the_cache_respects_the_users_choice(monkeypatch, tmp_path, enabled, fol
 
 @pytest.mark.slow
 def test_a_real_process_fills_the_cache_and_exits_with_the_status(tmp_path):
-    variables = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
-    done = subprocess.run(
-        [sys.executable, "-m", "jlsvi", "sweep", "river-swim", "--ridge", "1,-1"],
-        env=variables | {"XDG_CACHE_HOME": str(tmp_path)},
-        cwd=Path(jlsvi.__file__).parents[1],
-        capture_output=True,
-        text=True,
-    )
+    done = python(tmp_path, "-m", "jlsvi", "sweep", "river-swim", "--ridge", "1,-1")
     assert done.returncode == 2
     assert "ridge is -1" in done.stderr
     assert "Traceback" not in done.stderr
     assert os.listdir(tmp_path / "jlsvi")
+
+
+@pytest.mark.slow
+def test_a_truncated_entry_of_the_cache_is_replaced(tmp_path):
+    line = ["-m", "jlsvi", "sweep", "river-swim", "--horizon=2", "--seeds=2", "--episodes=2"]
+    first = python(tmp_path, *line)
+    entries = sorted((tmp_path / "jlsvi").iterdir(), key=os.path.getsize)
+    sizes = {entry: os.path.getsize(entry) // 2 for entry in entries[-2:]} | {entries[0]: 0}
+    for entry, size in sizes.items():
+        os.truncate(entry, size)
+    second = python(tmp_path, *line)
+    assert (second.returncode, second.stdout, second.stderr) == (0, first.stdout, first.stderr)
+    assert all(os.path.getsize(entry) > size for entry, size in sizes.items())
+
+
+@pytest.mark.slow
+def test_sigterm_ends_a_process_that_has_joined_others_but_not_begun_to_play(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    program = (
+        "import signal, sys, jlsvi, jlsvi.cli\n"
+        "jlsvi.sweep = lambda *args, **options: signal.raise_signal(signal.SIGTERM)\n"
+        "jlsvi.cli.main(sys.argv[1:])"
+    )
+    line = f"sweep river-swim --coordinator {address} --processes 1 --process-id 0"
+    done = python(tmp_path, "-c", program, *line.split(), JAX_COORDINATOR_BIND_ADDRESS=address)
+    assert done.returncode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("line", ["sweep river-swim", "check river-swim"])
+def test_the_devices_are_named_before_any_run(command, sweep, monkeypatch, line):
+    sweep.side_effect = RuntimeError("stop")
+    monkeypatch.setattr(jax, "devices", lambda: [mock.Mock(device_kind="NVIDIA H100")] * 8)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    assert command(line)[2] == "Devices: 8 x NVIDIA H100, in 2 processes.\njlsvi: error: stop\n"
+
+
+@pytest.mark.parametrize(
+    ("is_present", "backend", "platforms", "is_said"),
+    [(True, "cpu", None, True), (False, "cpu", None, False), (True, "gpu", None, False),
+     (True, "cpu", "cpu", False)],
+)  # fmt: skip
+def test_a_gpu_that_jax_cannot_use_is_pointed_out(
+    monkeypatch, tmp_path, is_present, backend, platforms, is_said
+):
+    (tmp_path / ("nvidia3" if is_present else "nvidiactl")).touch()
+    files = {name.replace("/dev", str(tmp_path)): x for name, x in process.GPU_FILES.items()}
+    monkeypatch.setattr(process, "GPU_FILES", files)
+    stand_in = mock.Mock(wraps=jax, config=mock.Mock(values={"jax_platforms": platforms}))
+    stand_in.default_backend.return_value = backend
+    monkeypatch.setattr(process, "jax", stand_in)
+    assert ("JAX cannot use it; pip install 'jlsvi[cuda]'" in process.devices_in_words()) == is_said
+
+
+def test_the_table_names_only_the_keys_that_an_agent_has(command, sweep):
+    agents = ["a", "caf\udce9\x1b"]
+    sweep.return_value = synthetic(unused={agents[1]: ["beta"]}, agent=agents, beta=[1.0, 2.0])
+    lines = command("sweep river-swim")[1].splitlines()
+    labels = [line.split("  ")[0] for line in lines if line.startswith(("a,", "caf"))]
+    assert labels == ["a, beta=1", "a, beta=2", r"caf\udce9\x1b", r"caf\udce9\x1b (against beta=1)"]
 
 
 def test_default_in_a_list_is_each_agents_own(command, sweep):

@@ -7,12 +7,17 @@ from collections.abc import Sequence
 
 import typer
 
-from jlsvi.cli import report
+from jlsvi.cli import process, report
 from jlsvi.cli.commands import app
 
 __all__ = ["main"]
 
 BAD_INPUT, FAILURE = 2, 1
+
+
+def _show_warning(warning: Warning | str, *_: object) -> None:
+    if not process.evict_unreadable(str(warning)):
+        report.note(f"warning: {warning}")
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -22,7 +27,7 @@ def main(args: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.simplefilter("default", RuntimeWarning)
-        warnings.showwarning = lambda message, *_: report.note(f"warning: {message}")  # type: ignore[assignment]
+        warnings.showwarning = _show_warning  # type: ignore[assignment]
         try:
             return app(args, prog_name="jlsvi", standalone_mode=False) or 0
         except typer.TyperException as error:

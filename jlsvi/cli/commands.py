@@ -103,7 +103,7 @@ def sweep(
     for line in built.notes:
         report.note(line)
     running: dict[str, Any] = {"out": out, "progress": progress, "batch_size": batch_size}
-    with _saying_why_stopped():
+    with _running():
         ds = jlsvi.sweep(built.agents, built.envs, **built.options, **running)
     if process.is_first():
         _present(ds, out and out.expanduser())
@@ -181,7 +181,7 @@ def check(
             learner = jlsvi.theory.agent(example, options["episodes"], c=c, **chance)
     elif c is not None:
         raise ValueError("--c sets the theorem's agent; leave out --agent and its arguments")
-    with _saying_why_stopped():
+    with _running():
         proof = jlsvi.theory.check(env, learner, **options, **chance, progress=progress)
     if out:
         out.mkdir(parents=True, exist_ok=True)
@@ -202,8 +202,9 @@ def _options_of(context: typer.Context) -> list[str]:
 
 
 @contextlib.contextmanager
-def _saying_why_stopped() -> Iterator[None]:
-    """Typer would drop what an interrupted sweep says about its saved work."""
+def _running() -> Iterator[None]:
+    """Says where a sweep runs, and what it has saved if interrupted, which Typer would drop."""
+    report.note(f"Devices: {process.devices_in_words()}.")
     try:
         yield
     except KeyboardInterrupt as stop:
