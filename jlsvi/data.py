@@ -97,7 +97,24 @@ def _flags(name: str, flags: Any, shape: tuple[int, ...], default: bool) -> Any:
     if flags is None:
         return np.full(shape, default)
     checks.shape(name, flags, {"the actions' shape": shape})
-    return checks.library(flags).asarray(flags, bool)
+    flags = flags if checks.is_traced(flags) else np.asarray(flags)
+    if flags.dtype.kind in "OUS":
+        raise ValueError(f"{name} must hold booleans, or 0 and 1, not {flags.dtype.name} values")
+    return flags
+
+
+@float64_scope()
+def _refusing_unclear(actions: Any, counted: Any, **named_flags: Any) -> Any:
+    """Refuses a flag that is neither 0 nor 1. If traced, its step gets an action out of range."""
+    for name, flags in named_flags.items():
+        if flags.dtype == bool:
+            continue
+        is_clear = (flags == 0) | (flags == 1) | ~counted
+        if checks.is_traced(is_clear):
+            actions = jnp.where(is_clear, actions, np.int32(-1))
+        else:
+            checks.require(name, flags, is_clear, "true or false")
+    return actions
 
 
 def from_episode(spec: Spec, episode: Episode) -> Transitions:
@@ -105,16 +122,17 @@ def from_episode(spec: Spec, episode: Episode) -> Transitions:
     episode, shape = Episode(*map(checks.joined, episode)), (spec.horizon,)
     checks.shape("actions", episode.actions, {"[H]": shape})
     terminated = _flags("terminated", episode.terminated, shape, False)
-    ended = terminated | _flags("truncated", episode.truncated, shape, False)
-    mask = before_the_end(ended)
+    truncated = _flags("truncated", episode.truncated, shape, False)
+    mask = before_the_end(terminated.astype(bool) | truncated.astype(bool))
     # Values are checked below, once it is known which of them count.
-    counted = False if checks.is_traced(mask) else np.append(True, mask & ~terminated)
+    counted = False if checks.is_traced(mask) else np.append(True, mask & ~terminated.astype(bool))
     obs = spec.check_obs("obs", episode.obs, (spec.horizon + 1,), counted)
     before, after = (jax.tree.map(lambda x, part=part: x[part], obs) for part in np.s_[:-1, 1:])
     steps = np.arange(spec.horizon, dtype=np.int32)
-    return from_loose(
+    loose = from_loose(
         spec, steps, before, episode.actions, episode.rewards, after, terminated, mask
     )
+    return loose._replace(action=_refusing_unclear(loose.action, mask, truncated=truncated))
 
 
 def from_loose(
@@ -122,7 +140,13 @@ def from_loose(
 ) -> Transitions:
     """Transitions with any leading axes, flattened. `h` may broadcast against the rest."""
     shape = np.shape(action)
-    mask, ends = _flags("mask", mask, shape, True), _flags("terminated", ends, shape, False)
+    flags = {
+        "mask": _flags("mask", mask, shape, True),
+        "terminated": _flags("terminated", ends, shape, False),
+    }
+    mask, ends = (x.astype(bool) for x in flags.values())
+    action = checks.index("actions", action, spec.num_actions, mask)
+    action = _refusing_unclear(action, mask, **flags)
     try:
         h = checks.library(h).broadcast_to(h, shape)
     except (ValueError, TypeError):
@@ -133,7 +157,7 @@ def from_loose(
     transitions = Transitions(
         h=checks.index("h", h, spec.horizon, mask),
         obs=spec.check_obs("obs", obs, shape, mask),
-        action=checks.index("actions", action, spec.num_actions, mask),
+        action=action,
         reward=floats(reward, spec.dtype),
         next_obs=spec.check_obs("next_obs", next_obs, shape, mask & ~ends),
         terminated=ends,

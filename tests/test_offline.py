@@ -130,6 +130,45 @@ def test_bad_logs_are_refused_by_episode(field, value, message):
             jlsvi.fit(jlsvi.pevi(), spec, log)
 
 
+FLAGGED = Episode([0, 1, 0, 1], [0, 1, 1], [1.0, 1.0, 1.0], np.zeros(3), np.zeros(3))
+
+
+@pytest.mark.parametrize("value", [np.nan, 0.5, 2, -1])
+@pytest.mark.parametrize("flag", ["terminated", "truncated"])
+def test_an_episodes_flag_that_is_not_true_or_false_is_refused(flag, value):
+    spec, agent = jlsvi.Spec(3, 2, None, (0, 1), num_states=2), jlsvi.pevi(0.0, 1.0)
+    bad, fresh = FLAGGED._replace(**{flag: np.array([0.0, value, 0])}), agent.init(spec)
+    with pytest.raises(ValueError, match=f"episode 1, step 1: {flag} is .* true or false"):
+        jlsvi.fit(agent, spec, [FLAGGED, bad])
+    with pytest.raises(ValueError, match=rf"{flag}\[1\] is .* true or false"):
+        agent.observe(fresh, bad)
+    traced = agent.plan(jax.jit(type(agent).observe)(agent, fresh, bad), jax.random.key(0))
+    assert jlsvi.Status.OUT_OF_RANGE in jlsvi.Status(int(traced.status))
+    first_step = FLAGGED._replace(truncated=[1, np.nan, np.nan])
+    assert_close(table(agent, traced), table(agent, taught(agent, spec, [first_step])))
+
+
+@pytest.mark.parametrize("value", [np.nan, 0.5])
+@pytest.mark.parametrize("flag", ["terminated", "mask"])
+def test_a_loose_steps_flag_that_is_not_true_or_false_is_refused(flag, value):
+    spec, agent = jlsvi.Spec(3, 2, None, (0, 1), num_states=2), jlsvi.pevi(0.0, 1.0)
+    flags = {"terminated": np.array([1, 1, np.nan]), "mask": np.array([1.0, 1, 0])}
+
+    def observed(flags):
+        zeros, actions = np.zeros(3, int), np.array([0, 1, 1])
+        return agent.observe_steps(agent.init(spec), 0, zeros, actions, zeros + 1, zeros, **flags)
+
+    assert [int(step(flags).status) for step in (observed, jax.jit(observed))] == [0, 0]
+    flags[flag][1] = value
+    with pytest.raises(ValueError, match=rf"{flag}\[1\] is .* true or false"):
+        observed(flags)
+    with pytest.raises(ValueError, match=f"{flag} must hold booleans"):
+        observed(flags | {flag: ["False"] * 3})
+    state = agent.plan(jax.jit(observed)(flags), jax.random.key(0))
+    assert jlsvi.Status.OUT_OF_RANGE in jlsvi.Status(int(state.status))
+    assert_close(agent.q_values(state, 0, 0), [0.5, 0])
+
+
 def test_junk_after_an_episodes_end_is_ignored():
     spec, agent = jlsvi.Spec(3, 2, None, (0, 1), num_states=2), jlsvi.pevi(0.0, 1.0)
     junk = Episode([0, -1, -1, -1], [1, -1, -1], [1, np.nan, np.nan], [True, False, False])

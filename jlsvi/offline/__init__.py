@@ -1,7 +1,7 @@
 """Learning from logged episodes."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 from jax import Array, lax
@@ -10,10 +10,13 @@ from jlsvi import checks
 from jlsvi.agents import LSVI, Agent
 from jlsvi.agents.protocol import usable_by
 from jlsvi.data import Episode
+from jlsvi.offline import flat, logs
 from jlsvi.offline.absorb import absorbed
-from jlsvi.offline.logs import checked
 from jlsvi.precision import floats
 from jlsvi.spec import Spec
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 __all__ = ["fit"]
 
@@ -21,7 +24,7 @@ __all__ = ["fit"]
 def fit(
     agent: Agent,
     spec: Spec,
-    episodes: Episode | Sequence[Episode],
+    episodes: "Episode | Sequence[Episode] | Mapping[str, Any] | pd.DataFrame",
     key: Array | None = None,
     *,
     capacity: int | None = None,
@@ -34,7 +37,10 @@ def fit(
     Args:
         agent: Any agent; `jlsvi.pevi()` is made for this.
         spec: The problem.
-        episodes: An `Episode` whose arrays lead with an axis K, as `run` records them, or a list.
+        episodes: An `Episode` whose arrays lead with an axis K, as `run` records them; a list of
+            episodes, of any length up to the horizon; or a flat dict or DataFrame with D4RL's
+            columns `observations`, `actions`, `rewards`, `terminals`, `timeouts` and, if known,
+            `next_observations`.
         key: For the plan of a randomised agent. The default is key 0.
         capacity: The episodes that the state must hold, these included. To carry on in a loop of
             your own with continuous states, give more than K.
@@ -48,7 +54,12 @@ def fit(
         True
     """
     key = jax.random.key(0) if key is None else checks.key("key", key)
-    logged, live = checked(spec, episodes)
+    if checks.is_traced(episodes):
+        raise ValueError("fit reads its data on the host; under jit, use agent.observe_steps")
+    if flat.is_log(episodes):
+        logged, live = flat.checked(spec, episodes, may_share=getattr(agent, "shared", True))
+    else:
+        logged, live = logs.checked(spec, episodes)
     if capacity is not None:
         capacity = checks.count("capacity", capacity, minimum=len(live))
     if type(agent) is LSVI:

@@ -1,57 +1,52 @@
 """Checks a batch of logged episodes, and names the episode that is wrong."""
 
-from collections.abc import Sequence
+import contextlib
 from typing import Any
 
 import jax
 import numpy as np
 
-from jlsvi import checks
 from jlsvi.data import Episode
+from jlsvi.offline import columns
 from jlsvi.spec import Spec
 
 
-def checked(spec: Spec, logged: Episode | Sequence[Episode]) -> tuple[Episode, np.ndarray]:
+def checked(spec: Spec, logged: Any) -> tuple[Episode, np.ndarray]:
     """The episodes as NumPy arrays `[K, ...]`, and which steps `[K, H]` come before their end."""
-    if checks.is_traced(logged):
-        raise ValueError("fit reads its data on the host; under jit, use agent.observe_steps")
-    horizon, structure = spec.horizon, jax.tree.structure(spec.obs)
     if not isinstance(logged, Episode):
-        logged = _by_field(spec, logged)
-    count = len(logged.actions)
-    if not count:
-        raise ValueError("episodes is empty; give at least one")
+        logged = _by_field(spec, list(logged))
+    horizon = spec.horizon
+    lengths = _lengths(_entries("actions", logged.actions), horizon)
 
     def column(name: str, values: Any) -> np.ndarray:
         if values is None:
-            return np.zeros((count, horizon), bool)
-        return _stacked(name, values, count, (horizon,))
+            return np.zeros((len(lengths), horizon), bool)
+        return _stacked(name, values, lengths, horizon)
 
     actions, rewards = column("actions", logged.actions), column("rewards", logged.rewards)
-    terminated = column("terminated", logged.terminated).astype(bool)
-    ended = terminated | column("truncated", logged.truncated).astype(bool)
+    terminated = column("terminated", logged.terminated)
+    truncated = column("truncated", logged.truncated)
+    ended = (terminated != 0) | (truncated != 0)
+    short = np.flatnonzero(lengths < horizon)
+    ended[short, lengths[short] - 1] = True
     live = np.ones_like(ended)
     live[:, 1:] = ~np.logical_or.accumulate(ended[:, :-1], axis=1)
+    columns.flags("truncated", truncated, live)
+    terminated = columns.flags("terminated", terminated, live)
     seen = np.column_stack([live[:, :1], live & ~terminated])
 
-    parts = [
-        _stacked("obs", part, count, (horizon + 1, *example.shape))
-        for part, example in zip(
-            spec.obs_parts("obs", logged.obs), jax.tree.leaves(spec.obs), strict=True
-        )
-    ]
-    for part in parts:
-        _require("obs", part, np.isfinite(part), seen, "finite")
-    _require("rewards", rewards, np.isfinite(rewards), live, "finite")
-    if spec.num_states:
-        parts = [_indices("obs", parts[0], spec.num_states, seen)]
-    actions = _indices("actions", actions, spec.num_actions, live)
-    rewards = np.where(live, rewards.astype(np.float64, copy=False), 0)
-    obs = jax.tree.unflatten(structure, parts)
+    def observed(example: Any, part: Any) -> np.ndarray:
+        stacked = _stacked("obs", part, lengths + 1, horizon + 1, example.shape)
+        return columns.observations(spec, "obs", stacked, seen)
+
+    examples, structure = jax.tree.flatten(spec.obs)
+    obs = jax.tree.unflatten(structure, map(observed, examples, spec.obs_parts("obs", logged.obs)))
+    rewards = columns.rewards(rewards, live)
+    actions = columns.indices("actions", actions, spec.num_actions, live)
     return Episode(obs, actions, rewards, terminated, ended & ~terminated), live
 
 
-def _by_field(spec: Spec, episodes: Sequence[Episode]) -> Episode:
+def _by_field(spec: Spec, episodes: list[Episode]) -> Episode:
     """One episode of lists, from a list of episodes."""
     for k, episode in enumerate(episodes):
         if not isinstance(episode, Episode):
@@ -61,40 +56,61 @@ def _by_field(spec: Spec, episodes: Sequence[Episode]) -> Episode:
     obs, actions, rewards, *flags = zip(*episodes, strict=True)
     parts = zip(*(spec.obs_parts("obs", x) for x in obs), strict=True)
     never, structure = np.zeros(spec.horizon, bool), jax.tree.structure(spec.obs)
-    filled = ([never if x is None else x for x in column] for column in flags)
+    lengths = _lengths(actions, spec.horizon)
+    filled = (
+        [never[:n] if x is None else x for x, n in zip(column, lengths, strict=True)]
+        for column in flags
+    )
     return Episode(jax.tree.unflatten(structure, map(list, parts)), actions, rewards, *filled)
 
 
-def _stacked(name: str, values: Any, count: int, shape: tuple[int, ...]) -> np.ndarray:
-    if not hasattr(values, "__len__") or len(values) != count:
-        raise ValueError(f"{name} must have one entry for each of the {count} episodes")
-    is_array = getattr(values, "dtype", np.dtype(object)).kind != "O"
-    for k in range(1 if is_array else count):
-        try:
-            found: Any = np.shape(values[k])
-        except ValueError:
-            found = "ragged"
-        if found != shape:
-            raise ValueError(
-                f"episode {k}: {name} has shape {found}, but must have {shape}; "
-                "pad a short episode to the horizon, and flag its end"
-            )
-    array = np.asarray(values if is_array else list(values))
-    if array.dtype.kind not in "iubf":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype.name} values")
-    return array
+def _entries(name: str, values: Any) -> Any:
+    """One array of numbers if `values` is one, and else a list. A pandas index plays no part."""
+    if not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
+        raise ValueError(f"{name} must have an entry for each episode, and each of its steps")
+    if hasattr(values, "__array__"):
+        values = np.asarray(values)
+        if values.dtype != object:
+            return values
+    return list(values)
 
 
-def _require(name: str, values: np.ndarray, good: Any, counts: np.ndarray, wanted: str) -> None:
-    if good.all():
-        return
-    bad = ~good.reshape(*counts.shape, -1).all(axis=-1) & counts
-    if bad.any():
-        k, h = np.argwhere(bad)[0]
-        raise ValueError(f"episode {k}, step {h}: {name} is {values[k, h]}, but must be {wanted}")
+def _lengths(actions: Any, horizon: int) -> np.ndarray:
+    if not len(actions):
+        raise ValueError("episodes is empty; give at least one")
+    if isinstance(actions, np.ndarray) and actions.ndim > 1:
+        lengths = np.full(len(actions), actions.shape[1])
+    else:
+        lengths = np.array([len(_entries("actions", x)) for x in actions])
+    for k in np.flatnonzero((lengths < 1) | (lengths > horizon))[:1]:
+        raise ValueError(
+            f"episode {k} has {lengths[k]} actions, but must have from 1 to the horizon, {horizon}"
+        )
+    return lengths
 
 
-def _indices(name: str, values: np.ndarray, size: int, counts: np.ndarray) -> np.ndarray:
-    good = checks.is_index(values, size)
-    _require(name, values, good, counts, f"an integer from 0 to {size - 1}")
-    return np.where(good, values, 0).astype(np.int32)
+def _stacked(
+    name: str, values: Any, lengths: np.ndarray, width: int, shape: tuple[int, ...] = ()
+) -> np.ndarray:
+    """`[K, width, *shape]`, from entries `[length, *shape]`."""
+
+    def episode(k: int) -> np.ndarray:
+        wanted = (int(lengths[k]), *shape)
+        found: Any = "ragged"
+        with contextlib.suppress(ValueError):
+            array = columns.as_array(entries[k])
+            if (found := array.shape) == wanted:
+                return array
+        raise ValueError(
+            f"episode {k}: {name} has shape {found}, but must have {wanted}, to suit its actions"
+        )
+
+    entries = _entries(name, values)
+    if len(entries) != len(lengths):
+        raise ValueError(f"{name} must have one entry for each of the {len(lengths)} episodes")
+    if isinstance(entries, np.ndarray) and np.ptp(lengths) == 0:
+        episode(0)
+        rows = entries.reshape(-1, *shape)
+    else:
+        rows = np.concatenate([episode(k) for k in range(len(lengths))])
+    return columns.padded(columns.real(name, rows), np.arange(width) < lengths[:, None])
