@@ -153,6 +153,40 @@ def test_gymnax_turns_shared_on_unless_told_otherwise(build):
         build('env = ["gymnax:CartPole-v1", "river-swim"]')
 
 
+def test_gymnax_takes_its_own_options_and_is_not_shared_where_timed(build):
+    require_gymnax()
+    built = build("""
+        [[env]]
+        name = "gymnax:DeepSea-bsuite"
+        size = 3
+        randomize_actions = "no"
+        unscaled_move_cost = 0.3
+        [[env]]
+        name = "gymnax:UmbrellaChain-bsuite"
+        chain_length = 4
+    """)
+    sea, chain = built.envs.values()
+    assert (sea.spec.horizon, sea.spec.obs.shape, chain.spec.horizon) == (3, (3, 3), 4)
+    assert not sea.simulator.params.randomize_actions
+    assert float(sea.spec.reward_range[0]) == pytest.approx(-0.1)
+    assert not built.agents["lsvi-ucb"].shared
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ('"gymnax:DeepSea-bsuite", size = 1e6', "size is 1e.06, but must be .* to 100"),
+        ('"gymnax:MetaMaze-misc", maze_size = 4', "gymnax cannot use these arguments"),
+        ('"gymnax:Catch-bsuite", max_steps_in_episode = 1e12', "gymnax cannot use these"),
+        ('"gymnax:CartPole-v1", max_steps_in_episode = 1e9', "over the limit of 1,000,000"),
+    ],
+)
+def test_bad_gymnax_options_are_named(build, env, message):
+    require_gymnax()
+    with pytest.raises(ValueError, match=message):
+        build(f"env = {{ name = {env} }}")
+
+
 @pytest.mark.parametrize("name", jlsvi.agents.NAMED)
 def test_every_agent_can_be_named_and_each_of_its_arguments_swept(name):
     built = experiment.build({"env": "river-swim", "agent": name.upper().replace("-", "_")})

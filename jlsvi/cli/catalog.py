@@ -1,5 +1,6 @@
 """The agents and environments that can be named, with the arguments that each takes."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import jax
 
 from jlsvi import agents, checks, envs
 from jlsvi.cli import values
+from jlsvi.envs import gymnax_facts, gymnax_simulator
 
 BUNDLED = {
     "river-swim": "river_swim",
@@ -28,8 +30,13 @@ ADAPTERS = {
     "FILE.npz": "The arguments of jlsvi.envs.finite, under their own names.",
 }
 DEEP_SEA_SIZE = 10
+# gymnax checks no size, and its boards and observations grow with the squares of these.
+MAX_GYMNAX_SIZE = 100
 # These take Python objects, which text cannot give.
-_OBJECTS = ("exploration", "features", "id_or_env", "key", "params", "path", "render_mode")
+_OBJECTS = (
+    *("exploration", "features", "id_or_env", "key", "params", "path"),
+    *("render_mode", "action_mapping_key"),  # of other libraries
+)
 
 
 class Recipe(NamedTuple):
@@ -39,6 +46,7 @@ class Recipe(NamedTuple):
     make: Callable[..., Any]
     parameters: dict[str, Parameter]
     about: str = ""
+    wants_sharing: bool = False  # whether agents pool their steps on it unless told otherwise
 
 
 def agent(name: Any) -> Recipe:
@@ -99,31 +107,43 @@ def _gymnasium(identifier: str) -> Recipe:
     }
     spec = tabular[values.spelled("gymnasium environment with a table", identifier, tabular)]
     own = _parameters(gymnasium.envs.registration.load_env_creator(spec.entry_point))
-    recipe = _adapter(envs.from_gymnasium, spec.id, spec.max_episode_steps, own)
-
-    def make(**arguments: Any) -> Any:
-        try:
-            return recipe.make(**arguments)
-        except (LookupError, TypeError) as error:  # its environments do not check their arguments
-            raise ValueError(f"gymnasium cannot use these arguments: {error!r}") from None
-
-    return recipe._replace(make=make)
+    time_limit = {"horizon": spec.max_episode_steps} if spec.max_episode_steps else {}
+    adapt = functools.partial(envs.from_gymnasium, spec.id, **time_limit)
+    return Recipe(spec.id, _guarded("gymnasium", adapt), _parameters(adapt) | own)
 
 
 def _gymnax(identifier: str) -> Recipe:
-    gymnax = checks.extra("gymnax")
-    name = values.spelled("gymnax environment", identifier, gymnax.registered_envs)
-    time_limit = getattr(gymnax.make(name)[1], "max_steps_in_episode", None)
-    recipe = _adapter(envs.from_gymnax, name, time_limit, {})
-    return recipe._replace(name=f"gymnax:{name}")
+    name = values.spelled("gymnax environment", identifier, checks.extra("gymnax").registered_envs)
+    example, params = gymnax_simulator.resolve(name, None, {})
+    own = _parameters(type(example))
+    # A parameter's default may follow from the arguments, as DeepSea's time limit does.
+    numbers = {
+        field.name: Parameter(field.name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for field in dataclasses.fields(params)
+        if (kind := field.type) in (bool, int, float)
+    }
+
+    def make(**arguments: Any) -> Any:
+        given = {key: value for key, value in arguments.items() if value is not None}
+        for size in (key for key in given if key in own and own[key].annotation is int):
+            checks.index(size, given[size], MAX_GYMNAX_SIZE + 1)
+        return envs.from_gymnax(name, **given)
+
+    parameters = _parameters(envs.from_gymnax) | own | numbers
+    wants_sharing = not gymnax_facts.facts_of(example).is_timed
+    return Recipe(f"gymnax:{name}", _guarded("gymnax", make), parameters, "", wants_sharing)
 
 
-def _adapter(
-    adapt: Callable[..., Any], name: str, time_limit: int | None, own: dict[str, Parameter]
-) -> Recipe:
-    """An environment from another library. Its horizon is its time limit, unless one is given."""
-    make = functools.partial(adapt, name, **({"horizon": int(time_limit)} if time_limit else {}))
-    return Recipe(name, make, _parameters(make) | own)
+def _guarded(library: str, make: Callable[..., Any]) -> Callable[..., Any]:
+    """Other libraries' environments do not check their arguments."""
+
+    def guarded(**arguments: Any) -> Any:
+        try:
+            return make(**arguments)
+        except (ArithmeticError, AssertionError, LookupError, TypeError) as error:
+            raise ValueError(f"{library} cannot use these arguments: {error!r}") from None
+
+    return guarded
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, Parameter]:

@@ -99,15 +99,15 @@ def build(
         )
     notes, defaults = [], {}
     if "shared" not in grid and any(entry.takes("shared") for entry in agents):
-        is_gymnax = [entry.recipe.name.startswith("gymnax:") for entry in envs]
-        if all(is_gymnax):
+        wanted = {entry.recipe.wants_sharing: entry.recipe.name for entry in envs}
+        if len(wanted) > 1:
+            raise ValueError(
+                f"shared is on by default for {wanted[True]} and off for {wanted[False]}; "
+                "set it (--shared or --no-shared), or run them apart"
+            )
+        if True in wanted:
             defaults = {"shared": True}
             notes.append("shared is on for gymnax: all steps pool their data (--no-shared: off).")
-        elif any(is_gymnax):
-            raise ValueError(
-                "shared is on by default for gymnax environments and off for the others, and this "
-                "experiment has both; set it (--shared or --no-shared), or run them apart"
-            )
     return Experiment(
         _made("agent", agents, defaults, grid),
         _made("env", envs, {}, {}),

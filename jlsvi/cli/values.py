@@ -8,7 +8,7 @@ from typing import Any
 from jlsvi import checks
 
 # Arguments whose one value is a list. Any other list gives values to try.
-SEQUENCES = ("reward_range", "desc", "reward_schedule")
+SEQUENCES = ("reward_range", "reward_schedule", "desc", "goal_fixed", "pos_fixed")
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -57,7 +57,8 @@ def alternatives(parameter: inspect.Parameter, given: Any) -> list:
     if not given:
         raise ValueError(f"{name} is an empty list; give a value, or leave it out")
     if name in SEQUENCES:
-        return [tuple(str(x) if name == "desc" else real(name, x) for x in given)]
+        entry = whole if name.endswith("_fixed") else real
+        return [tuple(str(x) if name == "desc" else entry(name, x) for x in given)]
     values = [_typed(parameter, value) for value in given]
     if len(set(values)) < len(values):
         raise ValueError(f"{name} lists a value twice; keep one")
@@ -76,7 +77,7 @@ def _typed(parameter: inspect.Parameter, value: Any) -> Any:
         return None
     if str in kinds or isinstance(default, str):
         return word or str(value)
-    if isinstance(default, bool):
+    if isinstance(default, bool) or kinds == {bool}:
         return truth(name, value)
     # ArrayLike includes int, and the defaults of unannotated numbers are often written as one.
     is_count = int in kinds and float not in kinds and parameter.annotation is not parameter.empty

@@ -1,17 +1,17 @@
 """Any gymnax environment with discrete actions."""
 
-import contextlib
 import functools
-from collections.abc import Callable
+import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jlsvi import checks
+from jlsvi.envs.gymnax_facts import facts_of
+from jlsvi.envs.gymnax_simulator import Simulator, resolve
 from jlsvi.envs.protocol import Outcome
 from jlsvi.features import FeatureMap, fourier_basis, random_fourier
 from jlsvi.precision import float64_scope
@@ -26,69 +26,6 @@ PROBE_STEPS = 2048
 # Past this many entries, a small Fourier basis holds too few functions of each.
 MAX_FOURIER_ENTRIES = 8
 
-# The rewards that one step can pay, from the environment and its parameters. The range is their
-# span. Where there is no bound, or several hits can add up in a step, there is no entry.
-_REWARDS: dict[str, Callable[[Any, Any], Any]] = {
-    "CartPole": lambda env, p: (0, 1),
-    "MountainCar": lambda env, p: (-1, 0),
-    "Acrobot": lambda env, p: (-1, 0),
-    "Catch": lambda env, p: (-1, 1),
-    "DeepSea": lambda env, p: (0, 1, -p.unscaled_move_cost / env.size),
-    "DiscountingChain": lambda env, p: (0, 1, p.optimal_return),
-    "MemoryChain": lambda env, p: (-1, 1),
-    "MNISTBandit": lambda env, p: (-1, 1),
-    "SimpleBandit": lambda env, p: (0, 1),
-    "UmbrellaChain": lambda env, p: (-1, 1),
-    "BernoulliBandit": lambda env, p: (0, 1),
-    "FourRooms": lambda env, p: (0, 1),
-    "FrozenLake": lambda env, p: tuple(env.reward_schedule),
-    "MetaMaze": lambda env, p: (0, p.reward, p.punishment, p.reward + p.punishment),
-    "Pong": lambda env, p: (0, 1),
-    "Snake": lambda env, p: [p.reward_step + x for x in (0, p.reward_apple, p.reward_death)],
-    "MinBreakout": lambda env, p: (0, 1),
-    "MinFreeway": lambda env, p: (0, 1),
-}
-
-
-class Simulator(eqx.Module):
-    """A gymnax environment and its parameters, which are leaves and so can be batched."""
-
-    params: Any
-    env: Any = eqx.field(static=True)
-    # Several of gymnax's own environments fail with x64 on, and the rest draw other numbers.
-    x64_off: bool = eqx.field(static=True)
-
-    def __init__(self, id_or_env: Any, params: Any):
-        env, paired, self.x64_off = id_or_env, None, isinstance(id_or_env, str)
-        if isinstance(env, str):
-            env = _make(env)
-        elif isinstance(env, tuple) and len(env) == 2:
-            env, paired = env
-        if isinstance(env, type) or not hasattr(env, "default_params"):
-            raise ValueError(f"id_or_env must be a gymnax environment or its name, not {env!r}")
-        self.env = env
-        with self.scope():
-            params = next(x for x in (params, paired, env.default_params) if x is not None)
-            self.params = jax.tree.map(jnp.asarray, params)
-
-    def scope(self) -> contextlib.AbstractContextManager:
-        """The x64 setting for every call into the environment."""
-        return jax.enable_x64(False) if self.x64_off else contextlib.nullcontext()
-
-    def reset(self, key: Array) -> tuple[Any, Any]:
-        """The first state and observation."""
-        with self.scope():
-            obs, state = self.env.reset(key, self.params)
-            # A scan would widen weakly typed leaves by its own x64 setting.
-            return jax.tree.map(lambda x: jnp.asarray(x, jax.typeof(x).dtype), (state, obs))
-
-    def step(self, state: Any, action: Array, key: Array) -> Outcome:
-        """One step, with the true next observation where gymnax returns one from after a reset."""
-        with self.scope():
-            action = jnp.asarray(action, self.env.action_space(self.params).dtype)
-            _, state, *results, info = self.env.step(key, state, action, self.params)
-        return Outcome(state, info["final_observation"], *results)
-
 
 class Gymnax(Module):
     """See `from_gymnax`."""
@@ -102,31 +39,37 @@ class Gymnax(Module):
 
     def step(self, state: Any, h: Array, action: Array, key: Array) -> Outcome:
         """One step. gymnax counts steps by itself."""
-        return self.simulator.step(state, action, key)
+        outcome = self.simulator.step(state, action, key)
+        # An episode that is cut short earns nothing in its remaining steps.
+        is_cut_short = jnp.logical_and(outcome.truncated, h + 1 < self.spec.horizon)
+        return outcome._replace(terminated=jnp.logical_or(outcome.terminated, is_cut_short))
 
 
 def from_gymnax(
     id_or_env: Any,
-    horizon: int,
+    horizon: int | None = None,
     *,
     features: Any = None,
     reward_range: Any = None,
     params: Any = None,
+    **options: Any,
 ) -> Gymnax:
     """A gymnax environment with discrete actions. It has no model, so runs have no regret.
 
-    An episode ends at termination, at the environment's own time limit, or after `horizon` steps.
     Most of these problems do not depend on the step, and want an agent with `shared=True`.
 
     Args:
         id_or_env: A name for `gymnax.make`, an environment, or the pair that `make` returns.
             One given by name runs with x64 off, and an object with the program's setting.
-        horizon: H.
+        horizon: H, which is lowered to the environment's time limit if that comes first. By
+            default, the length of the longest episode.
         features: As for `Spec`. By default one-hot for discrete observations, a Fourier basis for
             up to 8 numbers, and random Fourier features for more.
         reward_range: The lowest and highest reward of one step. It is known for most of gymnax's
             own environments, and must be given for the rest.
         params: The environment's parameters, if not its defaults.
+        **options: Single parameters, such as `max_steps_in_episode=40`, and with a name also the
+            arguments of `gymnax.make`, such as `size=20`.
 
     Example:
         >>> import jlsvi
@@ -135,47 +78,56 @@ def from_gymnax(
         (2, (4,))
     """
     spaces = checks.extra("gymnax").environments.spaces
-    horizon = checks.count("horizon", horizon)
-    simulator = Simulator(id_or_env, params)
-    env, params = simulator.env, simulator.params
+    env, params = resolve(id_or_env, params, options)
+    simulator = Simulator(env, params, x64_off=isinstance(id_or_env, str))
     with simulator.scope():
-        actions, observations = env.action_space(params), env.observation_space(params)
+        actions = env.action_space(simulator.params)
+        observations = env.observation_space(simulator.params)
     if not isinstance(actions, spaces.Discrete):
         raise ValueError(
             f"{env.name} has continuous or compound actions, but LSVI takes a maximum over "
             "finitely many; wrap it so that its action space is Discrete"
         )
+    simulator.require_one_kind_of_observation()
+    horizon = _horizon(horizon, simulator, params)
     if reward_range is None:
-        reward_range = _known_reward_range(env, params)
+        reward_range = _known_reward_range(env, simulator.params)
     if isinstance(observations, spaces.Discrete):
-        spec = Spec(horizon, actions.n, features, reward_range, num_states=observations.n)
-        return Gymnax(spec, simulator)
-    if features is None:
-        features = _default_features(observations, _random_play(simulator, int(actions.n)))
-    _, obs = simulator.reset(jax.random.key(0))
-    return Gymnax(Spec(horizon, actions.n, features, reward_range, obs=obs), simulator)
+        seen = {"num_states": observations.n}
+    else:
+        seen = {"obs": simulator.reset(jax.random.key(0))[1]}
+        if features is None:
+            features = _default_features(observations, _random_play(simulator, int(actions.n)))
+    steps_differ = facts_of(env).steps_differ
+    spec = Spec(horizon, actions.n, features, reward_range, steps_differ=steps_differ, **seen)
+    return Gymnax(spec, simulator)
 
 
-@functools.cache
-def _make(name: str) -> Any:
-    """One object for each name, since JAX compiles anew for each object."""
-    gymnax = checks.extra("gymnax")
-    checks.choice("gymnax environment", name, gymnax.registered_envs)
-    with jax.enable_x64(False), jax.ensure_compile_time_eval():
-        return gymnax.make(name)[0]
+def _horizon(given: int | None, simulator: Simulator, params: Any) -> int:
+    """`params` are as the user gave them, since under `jit` the simulator's are all traced."""
+    length_of = facts_of(simulator.env).length
+    length = _steps(length_of and length_of(simulator.env, params))
+    limit = _steps(params.max_steps_in_episode if simulator.keeps_time_limit() else None)
+    if given is None and min(length, limit) == math.inf:
+        raise ValueError("the length of this environment's episodes is not known; give horizon")
+    horizon = min(length, limit) if given is None else checks.count("horizon", given)
+    return checks.horizon(horizon if length <= limit else min(horizon, limit))
+
+
+def _steps(count: Any) -> Any:
+    """A number of steps, or infinity if it is not known."""
+    is_known = count is not None and not checks.is_traced(count) and np.isfinite(count)
+    return math.ceil(float(count)) if is_known else math.inf
 
 
 def _known_reward_range(env: Any, params: Any) -> tuple[Any, Any]:
-    # A subclass or a wrapper may pay anything, so only gymnax's own classes are looked up.
-    kind = type(env)
-    known = kind.__module__.startswith("gymnax.") and kind.__name__ in _REWARDS
-    noiseless = getattr(params, "deterministic", True)
-    if not known or not (checks.is_traced(noiseless) or noiseless):
+    paid, noiseless = facts_of(env).rewards, getattr(params, "deterministic", True)
+    if paid is None or not (checks.is_traced(noiseless) or noiseless):
         raise ValueError(
-            f"the rewards of {kind.__name__} are not known; give reward_range=(low, high), "
+            f"the rewards of {type(env).__name__} are not known; give reward_range=(low, high), "
             "the lowest and highest reward of one step"
         )
-    rewards = checks.numbers("rewards", _REWARDS[kind.__name__](env, params))
+    rewards = checks.numbers("rewards", paid(env, params))
     xp = checks.library(rewards)
     with float64_scope():
         return xp.min(rewards), xp.max(rewards)
