@@ -77,6 +77,9 @@ def summary(
                 columns |= _differences(own, runs.isel(agent=reference), name, confidence)
             tables.append(_rows(own, dims, columns))
     table = pd.concat(tables, ignore_index=True)
+    for dim, title in zip(dims, table.columns, strict=False):
+        if ds[dim].dtype.kind in "bi" and table[title].hasnans:  # NaN has made these labels floats
+            table[title] = table[title].astype("boolean" if ds[dim].dtype == bool else "Int64")
     if "baseline_at" in table and not table.baseline_at.any():
         del table["baseline_at"]
     return table
@@ -116,19 +119,20 @@ def _differences(
 def _rows(runs: xr.Dataset, dims: list[str], columns: dict[str, Any]) -> pd.DataFrame:
     """A row for each setting: its label along each of `dims`, or NaN, and then the `columns`."""
     cells = runs.status.isel(seed=0)
+    own = {*cells.dims, *cells.coords}
     labels = {
         f"grid {dim}" if dim in columns else dim: (
-            cells[dim].variable.set_dims(cells.sizes).values if dim in cells.coords else np.nan
+            cells[dim].variable.set_dims(cells.sizes).values if dim in own else np.nan
         )
         for dim in dims
     }
-    flat = {name: np.broadcast_to(x, cells.shape).ravel() for name, x in (labels | columns).items()}
-    return pd.DataFrame(
-        {
-            name: [printable(text) for text in x.tolist()] if x.dtype.kind in "OU" else x
-            for name, x in flat.items()
-        }
-    )
+    flat: dict[str, Any] = {
+        name: np.broadcast_to(x, cells.shape).ravel() for name, x in (labels | columns).items()
+    }
+    for name, values in flat.items():
+        if values.dtype.kind in "OU":
+            flat[name] = [printable(x) if isinstance(x, str) else x for x in values.tolist()]
+    return pd.DataFrame(flat)
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike) -> None:

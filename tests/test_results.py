@@ -138,6 +138,14 @@ def test_an_agent_has_rows_only_for_the_keys_that_it_has():
     assert len(jlsvi.summary(ds.sel(beta=[2.0]).transpose("epsilon", ...))) == 3 + 1 + 3 + 1
 
 
+@pytest.mark.parametrize("values", [[False, True], [1, 8], ["range", "none"], [np.nan, 0.5]])
+def test_labels_of_any_type_stay_as_they_are_beside_an_agent_that_lacks_their_key(values):
+    ds = synthetic(unused={"b": ["key"]}, agent=["a", "b"], key=values)
+    *own, lacking = jlsvi.summary(ds).key
+    assert list(map(str, own)) == list(map(str, values))
+    assert pd.isna(lacking)
+
+
 def test_along_a_key_that_it_lacks_an_agent_meets_the_baselines_best():
     ds = mixed()
     ds.cumulative_regret.loc["both", 2.0, 0.2] -= 100

@@ -58,7 +58,7 @@ def summary(ds: Any, frame: Any, confidence: float) -> None:
     def figures(row: Mapping[str, Any], mean: str, prefix: str) -> list[str]:
         low, high = row[f"{prefix}low"], row[f"{prefix}high"]
         ends = f"{rounded(low)} to {rounded(high)}" if np.isfinite(low) else "-"
-        own = [dim for dim in dims if dim not in lacked.get(row.get("agent", ""), ())]
+        own = [dim for dim in dims if dim not in lacked.get(str(row.get("agent")), ())]
         label = describe({dim: row.get(f"grid {dim}", row[dim]) for dim in own}) or "all runs"
         if prefix and row.get("baseline_at"):
             label = f"{label} (against {row['baseline_at']})"
