@@ -100,6 +100,9 @@ def main(options):
         workers.CHECKPOINT_SECONDS = options.pop("checkpoint_seconds", 0)
 
         def slowly(batch):
+            for leaf in jax.tree.leaves(batch._paused):  # whether it is fresh or resumed
+                rows = [len(shard.data) for shard in leaf.addressable_shards]
+                assert rows == [batch.program.kernel.width] * jax.local_device_count()
             time.sleep(pause)
             played = play(batch)
             os.write(1, f"{batch.played}\n".encode())

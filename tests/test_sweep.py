@@ -14,9 +14,10 @@ from helpers import assert_close
 from sweep_job import Bandit, Trail, standard_sweep, tied_env
 
 import jlsvi
-from jlsvi.sweeps import hardware
+from jlsvi.sweeps import allowance, hardware
 from jlsvi.sweeps.design import Design
 from jlsvi.sweeps.hardware import Hardware, kernel_for
+from jlsvi.sweeps.kernel import paused_shape
 
 
 def assert_is_run(found, agent, env, seed, **options):
@@ -108,6 +109,58 @@ def test_each_seed_draws_one_environment_for_all_agents(batch_size):
             assert_is_run(found.sel(agent=name, seed=seed), agent, env, seed)
 
 
+def test_every_seeds_environment_is_drawn_under_the_callers_settings():
+    with jax.threefry_partitionable(False):
+        found = jlsvi.sweep(Bandit(), drawn_arms, episodes=12, seeds=3)
+        for seed in range(3):
+            assert_is_run(found.sel(seed=seed), Bandit(), drawn_arms(jax.random.key(seed)), seed)
+
+
+class Annealer(Bandit):
+    """Keeps its rate in the `Spec` of its state, and lowers it there."""
+
+    def init(self, spec, capacity):
+        return eqx.tree_at(lambda x: x.reward_noise, spec, jnp.ones(())), super().init(spec, 0)
+
+    def plan(self, state, key):
+        return state[0], super().plan(state[1], key)
+
+    def policy(self, state, h, obs):
+        return Bandit(spread=state[0].reward_noise).policy(state[1], h, obs)
+
+    def observe(self, state, episode):
+        spec = eqx.tree_at(lambda x: x.reward_noise, state[0], replace_fn=lambda x: x / 2)
+        return spec, super().observe(state[1], episode)
+
+
+def test_a_spec_that_a_users_agent_changes_stays_changed():
+    found = jlsvi.sweep(Annealer(), two_arms(0.3), episodes=12, seeds=4)
+    for seed in range(4):
+        assert_is_run(found.sel(seed=seed), Annealer(), two_arms(0.3), seed)
+
+
+def test_our_agents_share_one_spec_in_a_batch():
+    for agent in (jlsvi.lsvi_ucb(0.3, 0.1), jlsvi.ucrl_vtr()):
+        (family,) = Design(agent, two_arms(0.3), 5, 2, None, True, 1, None).families
+        assert paused_shape(family.blueprint).carry.state.spec is None
+
+
+def test_a_float32_sweep_holds_no_float64():
+    agent, env = jlsvi.lsvi_ucb(0.3, 0.1, dtype="float32"), jlsvi.astype(tied_env(), np.float32)
+    design = Design(agent, env, 60, 4, None, True, 7, Trail())
+    for lowered in kernel_for(design, design.families[0], Hardware.detect(), 2, False).lower():
+        assert "f64" not in lowered.as_text()
+
+
+def test_long_float32_sums_are_as_good_as_float64s():
+    env = jlsvi.astype(two_arms(0.3), np.float32)
+    found = jlsvi.sweep(Bandit(), env, episodes=50_000, seeds=1, log_every=30_000)
+    out = jlsvi.run(Bandit(), env, jax.random.key(0), 50_000)
+    regret, returns = np.asarray(out.regret, np.float64), np.asarray(out.returns, np.float64)
+    assert_close(found.cumulative_regret[0], np.cumsum(regret)[[29_999, -1]], 1e-12)
+    assert_close(found.returns[0], [returns[:30_000].mean(), returns[30_000:].mean()], 1e-12)
+
+
 class Coin(eqx.Module):
     """An environment with no model, and a key among its leaves."""
 
@@ -192,6 +245,7 @@ def test_progress_is_quiet_off_a_terminal_unless_asked_for(capsys, monkeypatch):
         ({"log_every": 0}, "log_every must be"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"out": 3}, "out must be the path"),
+        ({"agent": {"\udce9": Bandit(), r"\udce9": Bandit()}}, "agent holds a value twice"),
         ({"agent": {}}, "agent is empty"),
         ({"agent": [jlsvi.lsvi_ucb()]}, "give a dict"),
         ({"agent": jlsvi.lsvi_ucb}, "agent has no method init"),
@@ -235,7 +289,7 @@ class Accelerator(Hardware):
 
 def planned(agent, env, seeds, kind=Hardware, memory=2**33, saves=False):
     design = Design(agent, env, 1000, seeds, None, True, 100, None)
-    machine = kind(Hardware.detect().mesh, hosts=1, cores=2, host_bytes=memory, device_bytes=memory)
+    machine = kind(Hardware.detect().mesh, (1,), 2, host_bytes=memory, device_bytes=memory)
     (family,) = design.families
     kernel = kernel_for(design, family, machine, None, saves)
     return kernel.width, len(family.agent_leaves) in kernel.own
@@ -258,12 +312,59 @@ def test_batches_suit_the_device():
     assert planned(agent, large, 100_000, Accelerator, 2**36, saves=True)[0] * 8e6 < 2**31
 
 
+def test_an_accelerator_that_does_not_state_its_memory_gets_modest_batches(monkeypatch):
+    assert jax.devices("cpu")[0].memory_stats() is None
+    monkeypatch.setattr(allowance, "memory_bytes", lambda: 2**36)
+    with jax.default_device("cpu"):
+        machine = Accelerator.detect()
+    large = jlsvi.envs.finite(np.full((100, 10, 100), 0.01), np.zeros((100, 10)), 10)
+    design = Design(jlsvi.lsvi_ucb(0.3, 0.1), large, 1000, 100_000, None, True, 100, None)
+    assert 2**30 < kernel_for(design, design.families[0], machine, None, False).width * 8e6 < 2**31
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/", {"memory.max": "1000", "cpu.max": "150000 100000"}),
+        (
+            "0::/job/step",
+            {
+                "job/memory.max": "1000",
+                "job/cpu.max": "max 100000",
+                "job/step/memory.max": "max",
+                "job/step/cpu.max": "200000 100000",
+            },
+        ),
+        (
+            "4:memory:/job/step\n3:cpu,cpuacct:/hidden/job\n2:cpuset:/other\n0::/",
+            {
+                "memory/job/memory.limit_in_bytes": "1000",
+                "memory/job/step/memory.limit_in_bytes": "9223372036854771712",
+                "cpu/cpu.cfs_quota_us": "200000",
+                "cpu/cpu.cfs_period_us": "100000",
+                "cpu/hidden/cpu.cfs_quota_us": "-1",
+                "cpu/hidden/cpu.cfs_period_us": "100000",
+            },
+        ),
+    ],
+    ids=["v2", "nested", "v1"],
+)
+def test_the_limits_of_control_groups_are_found(membership, files, tmp_path, monkeypatch):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(allowance, "GROUPS", tmp_path)
+    monkeypatch.setattr(allowance, "MEMBERSHIPS", tmp_path / "membership")
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(64), raising=False)
+    assert (allowance.cores(), allowance.memory_bytes()) == (2, 1000)
+
+
 def test_a_batch_narrows_until_its_temporaries_fit(monkeypatch):
     usual = standard_sweep("bandit", batch_size=4, log_every=20)
-    monkeypatch.setattr(hardware, "_host_bytes", lambda: 12_000)
+    monkeypatch.setattr(allowance, "memory_bytes", lambda: 12_000)
     xr.testing.assert_allclose(
         standard_sweep("bandit", batch_size=4, log_every=20), usual, rtol=1e-12
     )
-    monkeypatch.setattr(hardware, "_host_bytes", lambda: 3_000)
+    monkeypatch.setattr(allowance, "memory_bytes", lambda: 3_000)
     with pytest.raises(ValueError, match="one run needs"):
         standard_sweep("bandit", batch_size=4, log_every=60)

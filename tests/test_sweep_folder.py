@@ -2,60 +2,24 @@
 
 import errno
 import json
+import os
 import signal
+import zipfile
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from sweep_job import Bandit, standard_sweep, tied_env
+from sweep_job import Bandit, Trail, standard_sweep, tied_env
+from sweep_watch import Watch, contents
 
 import jlsvi
-from jlsvi.sweeps import archive, batches, folder, workers
-from jlsvi.sweeps.description import configuration_of, differences
-from jlsvi.sweeps.design import Design
+from jlsvi.sweeps import archive, folder, workers
 
 
 def bandits(out=None, **options):
     return standard_sweep("bandit", out=out, **{"batch_size": 4} | options)
-
-
-def contents(path):
-    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
-
-
-class Watch:
-    """Counts the episodes played, one to a call, and does `action` once `limit` are reached."""
-
-    def __init__(self, monkeypatch):
-        self.counts, self.limit, self.action = [], None, None
-        play = batches.Batch.play
-
-        def watched(batch):
-            if self.action and self.played >= self.limit:
-                action, self.action = self.action, None
-                action()
-            count = play(batch)
-            self.counts.append(count)
-            return count
-
-        monkeypatch.setattr(batches.Batch, "play", watched)
-        monkeypatch.setattr(batches, "STRETCH_SECONDS", 0)
-        monkeypatch.setattr(workers, "WATCH_SECONDS", 0.001)
-
-    @property
-    def played(self):
-        return sum(self.counts)
-
-    def crash(self, after, call):
-        def fail():
-            raise ZeroDivisionError
-
-        self.limit, self.action = self.played + after, fail
-        with pytest.raises(ZeroDivisionError):
-            call()
 
 
 @pytest.fixture
@@ -71,10 +35,10 @@ def test_the_folder_describes_itself_and_xarray_opens_it(tmp_path):
     xr.testing.assert_identical(jlsvi.load(out / "result.nc"), found)
     xr.testing.assert_identical(xr.load_dataset(out / "result.nc"), found)
     manifest = json.loads((out / "sweep.json").read_text())
-    assert manifest["jlsvi_format"] == 1
+    assert manifest["jlsvi_format"] == 2
     assert manifest["versions"][0]["jax"] == jax.__version__
     assert manifest["configuration"]["grid['rate']"] == [0.1, 0.5]
-    assert manifest["configuration"]["digest of env"].startswith("sha256:")
+    assert manifest["configuration"]["env.mean_rewards"].startswith("float64[1, 3, 5] sha256:")
 
 
 def test_labels_and_odd_grid_values_survive_saving(tmp_path):
@@ -89,6 +53,32 @@ def test_labels_and_odd_grid_values_survive_saving(tmp_path):
     xr.testing.assert_identical(loaded, found)
     assert loaded.agent.values.tolist() == list(agents)
     assert loaded.sel(env=10, flag=True, cap=np.nan).status.shape == (4, 1)
+
+
+def test_labels_that_are_not_utf_8_are_kept_as_escapes(tmp_path, watch):
+    def main():
+        agents, envs = {"caf\udce9": Bandit(), "café\x1b": Bandit(0.1)}, {"a\0": tied_env()}
+        grid = {"spread": {"\ud83d": 0.5}}
+        return jlsvi.sweep(agents, envs, episodes=3, seeds=1, grid=grid, out=tmp_path / "\udce9")
+
+    found = main()
+    assert found.agent.values.tolist() == [r"caf\udce9", "café\x1b"]
+    assert (found.env.item(), found.spread.item()) == (r"a\x00", r"\ud83d")
+    xr.testing.assert_identical(jlsvi.load(tmp_path / "\udce9"), found)
+    xr.testing.assert_identical(main(), found)
+    assert watch.played == 2 * 3
+
+
+def test_an_agent_that_lacks_a_key_with_a_none_finds_its_runs_again(tmp_path, watch):
+    class Capped(Bandit):
+        cap: float | None = None
+
+    def main():
+        agents, grid = {"capped": Capped(), "plain": Bandit()}, {"cap": [2.0, None]}
+        return jlsvi.sweep(agents, tied_env(), episodes=3, seeds=1, grid=grid, out=tmp_path)
+
+    xr.testing.assert_identical(main(), main())
+    assert watch.played == 3 * 3
 
 
 def test_only_new_seeds_are_played(tmp_path, watch, compilations):
@@ -206,7 +196,7 @@ def test_a_second_writer_is_refused(tmp_path, watch):
         ({"log_every": 2}, "log_every is 1 there but 2 here"),
         ({"regret": False}, "regret is True there but False here"),
         ({"agent": Bandit(spread=2.0)}, r"agent.spread is 1.0 there but 2.0 here"),
-        ({"agent": jlsvi.lsvi_ucb(0.3)}, "agent is 'Bandit with .* there but 'LSVI' here;"),
+        ({"agent": jlsvi.lsvi_ucb(0.3)}, "agent is 'Bandit' there but 'LSVI' here, and seed 0"),
         ({"agent": {"a": Bandit()}}, r"names of agent is None there but \['a'\] here"),
         ({"grid": {"rate": [0.5]}}, r"grid is \[\] there but \['rate'\] here"),
         ({"env": jlsvi.envs.river_swim()}, "env.spec.horizon is 3 there but 20 here"),
@@ -229,29 +219,6 @@ def test_another_sweep_is_refused_by_its_difference(options, message, tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_a_users_code_and_what_it_captures_are_part_of_the_configuration():
-    def rule(source):
-        namespace = {"jlsvi": jlsvi, "__name__": "experiment"}
-        exec(f"class Rule(jlsvi.Exploration):\n{source}", namespace)
-        return jlsvi.lsvi(namespace["Rule"]())
-
-    def scaled(scale):
-        return lambda obs: jnp.ones(2) * scale * obs
-
-    def described(agent, features):
-        spec = jlsvi.Spec(3, 3, features, (0, 1), obs=0)
-        env = eqx.tree_at(lambda env: env.spec, tied_env(), spec)
-        return configuration_of(Design(agent, env, 5, 1, None, False, 1, None))
-
-    source = "  def values(self, fit, width, step): return fit, fit + width"
-    usual = described(rule(source), scaled(1.0))
-    assert json.loads(json.dumps(usual)) == usual
-    assert differences(usual, described(rule(f"\n{source}  # a remark"), scaled(1.0))) == ""
-    edited = described(rule(source.replace("+", "-")), scaled(1.0))
-    assert differences(usual, edited).startswith("agent.exploration is 'Rule with code")
-    assert ".scale is 1.0 there but 2.0" in differences(usual, described(rule(source), scaled(2.0)))
-
-
 def test_new_library_versions_are_recorded(tmp_path, monkeypatch):
     bandits(tmp_path, seeds=2)
     newer = folder.versions() | {"jax": "99"}
@@ -268,7 +235,7 @@ def test_new_library_versions_are_recorded(tmp_path, monkeypatch):
         ("result.nc", "", "holds result.nc and is not a sweep's folder"),
         (".git", "", "holds .git"),
         ("sweep.json", "[1]", "not written by jlsvi"),
-        ("sweep.json", '{"jlsvi_format": 2}', "has format 2.*upgrade"),
+        ("sweep.json", '{"jlsvi_format": 3}', "has format 3.*upgrade"),
     ],
 )
 def test_what_is_not_ours_is_never_touched(name, text, message, tmp_path):
@@ -283,25 +250,88 @@ def test_what_is_not_ours_is_never_touched(name, text, message, tmp_path):
 def test_load_says_what_is_wrong(tmp_path):
     with pytest.raises(ValueError, match="holds no sweep"):
         jlsvi.load(tmp_path / "missing")
-    for attributes, message in [({}, "not written by jlsvi"), ({"jlsvi_format": 2}, "format 2")]:
+    for attributes, message in [({}, "not written by jlsvi"), ({"jlsvi_format": 3}, "format 3")]:
         xr.Dataset(attrs=attributes).to_netcdf(tmp_path / "result.nc", engine="h5netcdf")
         with pytest.raises(ValueError, match=message):
             jlsvi.load(tmp_path)
 
 
+@pytest.mark.parametrize("name", [".DS_Store", "Thumbs.db", ".gitkeep", "._sweep"])
+def test_what_a_file_manager_leaves_is_no_obstacle(name, tmp_path):
+    (tmp_path / name).write_text("theirs")
+    found = bandits(tmp_path)
+    (tmp_path / "parts" / "._part.npz").write_text("theirs")
+    xr.testing.assert_identical(bandits(tmp_path), found)
+    assert (tmp_path / name).read_text() == "theirs"
+
+
 @pytest.mark.parametrize(
-    "body",
+    ("options", "message"),
     [
-        "def values(self, fit, width, step): return [fit * (lambda: NUMBER)()] * 2",
-        "def values(self, fit, width, step, c=NUMBER): return [fit * c] * 2",
-        "SCALE = NUMBER",
+        ({"grid": {"rate": [0.2]}}, "belongs to another sweep"),
+        ({"episodes": 59}, "belongs to another sweep"),
+        ({"log_every": 8}, "belongs to another sweep"),
+        ({"diagnostics": None}, r"in parts/copied.npz logs \['cumulative_regret', 'returns'\]"),
+        ({"spread": 0.01}, 'of {"rate": 0..} in parts/copied.npz has other'),
     ],
 )
-def test_every_number_that_a_users_rule_reads_is_in_the_configuration(body):
-    def configuration(number):
-        names = {"jlsvi": jlsvi, "NUMBER": number, "__name__": __name__}
-        exec(f"class Rule(jlsvi.Exploration):\n    {body}", names)
-        agent, env = jlsvi.lsvi(names["Rule"]()), jlsvi.envs.river_swim(2, 2)
-        return configuration_of(Design(agent, env, 5, 1, None, True, 1, None))
+def test_a_part_of_another_sweep_is_refused(options, message, tmp_path):
+    usual = {"episodes": 60, "log_every": 7, "grid": {"rate": [0.1, 0.5]}, "diagnostics": Trail()}
+    asked = usual | {"seeds": [8, 9], "batch_size": 4} | options
+    jlsvi.sweep(Bandit(spread=asked.pop("spread", 1.0)), tied_env(), out=tmp_path / "a", **asked)
+    bandits(tmp_path / "b")
+    min((tmp_path / "a" / "parts").iterdir()).rename(tmp_path / "b" / "parts" / "copied.npz")
+    before = contents(tmp_path / "b")
+    with pytest.raises(ValueError, match=message):
+        bandits(tmp_path / "b")
+    assert contents(tmp_path / "b") == before
 
-    assert configuration(1.0) == configuration(1.0) != configuration(2.0)
+
+def test_a_run_is_known_by_its_labels_whatever_the_grid_and_batches(tmp_path, watch):
+    whole = bandits()
+    bandits(tmp_path / "all", seeds=1)
+    bandits(tmp_path / "some", grid={"rate": [0.5]}, batch_size=1)
+    for part in (tmp_path / "some" / "parts").iterdir():
+        assert np.load(part)["cells"].tolist() == ['{"rate": 0.5}']
+        part.rename(tmp_path / "all" / "parts" / part.name)
+    watch.counts.clear()
+    xr.testing.assert_allclose(bandits(tmp_path / "all"), whole, rtol=1e-12)
+    assert watch.played == 6 * 60
+
+
+def test_a_checkpoints_states_are_read_only_by_whoever_plays_them(tmp_path, watch, monkeypatch):
+    monkeypatch.setattr(workers, "CHECKPOINT_SECONDS", 0)
+    watch.crash(50, lambda: bandits(tmp_path))
+    read, names = zipfile.ZipFile.read, []
+    monkeypatch.setattr(zipfile.ZipFile, "read", lambda f, n: names.append(n) or read(f, n))
+    bandits(tmp_path, seeds=[9])
+    assert "seed.npy" in names
+    assert not [name for name in names if name.startswith("state/")]
+
+
+def test_sigterm_during_compilation_stops_the_sweep(tmp_path, watch, monkeypatch, capsys):
+    compile_, theirs = jax.stages.Lowered.compile, []
+
+    def interrupted(lowered):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return compile_(lowered)
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", interrupted)
+    # Like the one that `jax.distributed` installs, this handler only takes note.
+    before = signal.signal(signal.SIGTERM, lambda number, frame: theirs.append(number))
+    try:
+        with pytest.raises(SystemExit) as stop:
+            bandits(tmp_path)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert (stop.value.code, theirs, watch.played) == (143, [signal.SIGTERM], 0)
+    assert "stopped by SIGTERM" in capsys.readouterr().err
+
+
+def test_a_float32_sweep_continues_with_its_sums_intact(tmp_path, watch, monkeypatch):
+    env = jlsvi.astype(tied_env(), np.float32)
+    options = {"episodes": 60, "seeds": 2, "log_every": 7}
+    whole = jlsvi.sweep(Bandit(), env, **options)
+    monkeypatch.setattr(workers, "CHECKPOINT_SECONDS", 0)
+    watch.crash(50, lambda: jlsvi.sweep(Bandit(), env, out=tmp_path, **options))
+    xr.testing.assert_identical(jlsvi.sweep(Bandit(), env, out=tmp_path, **options), whole)

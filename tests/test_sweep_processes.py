@@ -16,6 +16,7 @@ import sweep_job
 import xarray as xr
 from helpers import assert_close
 from sweep_job import standard_sweep
+from sweep_watch import contents
 
 import jlsvi
 
@@ -95,6 +96,9 @@ def test_four_devices_stop_on_sigterm_and_give_the_same_runs(launch, tmp_path):
     finish(second)
     assert xr.load_dataset(copy).devices == 4
     assert_same_runs(jlsvi.load(out), standard_sweep())
+    parts = contents(out / "parts")
+    standard_sweep(out=out)
+    assert contents(out / "parts") == parts  # one device gives the same stamps
 
 
 def test_two_hosts_survive_a_lost_peer_and_give_the_same_runs(launch, tmp_path):
@@ -112,6 +116,19 @@ def test_two_hosts_survive_a_lost_peer_and_give_the_same_runs(launch, tmp_path):
     for copy in copies:
         assert xr.load_dataset(copy).devices == 2
         xr.testing.assert_equal(xr.load_dataset(copy), jlsvi.load(out))
+
+
+def test_hosts_with_different_numbers_of_devices_share_the_work(launch, tmp_path):
+    options = {"agent": "bandit", "out": tmp_path, "devices": (1, 2), "batch_size": 2}
+    small, large = two_hosts(launch, pause=0.2, **options)
+    wait_for_episode(large, 3)
+    small.send_signal(signal.SIGTERM)
+    for process in (small, large):
+        finish(process, 128 + signal.SIGTERM)
+    assert {len(np.load(path)["seed"]) for path in tmp_path.glob("checkpoints/*")} == {2, 4}
+    for process in two_hosts(launch, **options):
+        finish(process)
+    assert_same_runs(jlsvi.load(tmp_path), standard_sweep("bandit"))
 
 
 def test_hosts_that_are_asked_for_different_sweeps_refuse(launch):

@@ -1,9 +1,10 @@
 """The work that a folder keeps: parts hold finished runs, and checkpoints unfinished ones.
 
-Both are `.npz` files with one row for each run, which they name by `cells` and `seeds`.
+Both are `.npz` files with one row for each run. `docs/sweeps.md` lists their entries.
 """
 
-import hashlib
+import contextlib
+import io
 import threading
 import time
 import uuid
@@ -14,74 +15,112 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jlsvi.sweeps.dataset import Rows, Table
+from jlsvi.sweeps import digests, format_1
+from jlsvi.sweeps.batches import Snapshot
+from jlsvi.sweeps.dataset import FORMAT, Rows, Table, require_format
 from jlsvi.sweeps.design import Design
-from jlsvi.sweeps.folder import writing
+from jlsvi.sweeps.folder import Folder, writing
+from jlsvi.sweeps.stamps import Stamps
 
 # Finished runs wait this long at most, so that many small batches make one file.
 PART_SECONDS = 10.0
 PART_BYTES = 2**26
 
 
-class Checkpoint(NamedTuple):
-    """A saved batch."""
+class Stored(NamedTuple):
+    """Which runs a part or checkpoint holds, a row each."""
 
     path: Path
-    runs: np.ndarray  # for each row; -1 if this sweep does not ask for its seed
+    cells: np.ndarray
+    seeds: np.ndarray
+    stamps: np.ndarray
     played: int
 
-    def rows_of(self, runs: np.ndarray) -> tuple[Rows, Rows]:
-        """The logs and the states of some of its runs."""
-        order = np.argsort(self.runs)
-        rows = order[np.searchsorted(self.runs, runs, sorter=order)]
-        arrays = _read(self.path)
-        return _section(arrays, "result/", rows), _section(arrays, "state/", rows)
-
-    def remove_if_spent(self) -> None:
-        """For a finished sweep: the file goes, unless it holds a seed that was not asked for."""
-        if (self.runs >= 0).all():
-            self.path.unlink(missing_ok=True)
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether the runs are unfinished."""
+        return self.path.parent.name == "checkpoints"
 
 
 class Archive:
     """Reads and writes a folder's parts and checkpoints. Any thread may write."""
 
-    def __init__(self, path: Path, design: Design):
-        self._parts, self._checkpoints, self._design = path / "parts", path / "checkpoints", design
-        self._damaged: list[Path] = []
-        self._waiting: list[tuple[np.ndarray, Rows]] = []
+    def __init__(self, folder: Folder, design: Design, stamps: Stamps):
+        self.folder, self.design, self.stamps = folder, design, stamps
+        self._parts, self._checkpoints = folder.path / "parts", folder.path / "checkpoints"
+        self._is_format_1 = folder.is_format_1
+        self._damaged: dict[Path, None] = {}
+        self._waiting: list[tuple[np.ndarray, np.ndarray, Rows]] = []
         self._waiting_bytes, self._flushed = 0, time.monotonic()
         self._lock = threading.Lock()
 
-    def restore(self, table: Table) -> list[Checkpoint]:
+    def survey(self) -> list[Stored]:
+        """Every sound file, without its results and states. Refuses one of another sweep."""
+        paths = [*self._parts.glob("[!.]*.npz"), *self._checkpoints.glob("[!.]*.npz")]
+        found = []
+        for path in sorted(paths):
+            if arrays := self._read(path):
+                names = arrays["cells"].tolist()
+                cells = np.array([self.design.cell_named(name) for name in names])[arrays["cell"]]
+                stored = Stored(path, cells, arrays["seed"], arrays["stamp"], int(arrays["played"]))
+                fits = stored.is_checkpoint == (stored.played < self.design.episodes)
+                fits &= stored.played <= self.design.episodes and bool((cells >= 0).all())
+                if not fits or arrays["log_every"] != self.design.log_every:
+                    raise _foreign(path)
+                found.append(stored)
+        return found
+
+    def results(self, stored: Stored) -> Rows | None:
+        """The logs that a file holds, or `None` if it is damaged."""
+        arrays = self._read(stored.path, "result/")
+        return arrays and _section(arrays, "result/")
+
+    def restore(self, table: Table) -> list[Stored]:
         """Enters the finished runs in `table`, and returns the checkpoints, furthest first."""
-        checkpoints = []
-        for path in sorted([*self._parts.glob("*.npz"), *self._checkpoints.glob("*.npz")]):
-            try:
-                arrays = _read(path)
-                runs = self._design.find(arrays["cells"], arrays["seeds"])
-                if path.parent == self._checkpoints:
-                    checkpoints.append(Checkpoint(path, runs, int(arrays["played"])))
-                else:
-                    table.add(runs[runs >= 0], _section(arrays, "result/", runs >= 0))
-            except (ValueError, KeyError, IndexError):
-                self._damaged.append(path)
-                warnings.warn(
-                    f"{path} is damaged; it is set aside, and its runs are played again",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-        return sorted(checkpoints, key=lambda checkpoint: -checkpoint.played)
+        files = self.survey()
+        for stored in files:
+            if not stored.is_checkpoint and (rows := self.results(stored)):
+                runs = self.design.find(stored.cells, stored.seeds)
+                table.add(runs[runs >= 0], {name: x[runs >= 0] for name, x in rows.items()})
+        return sorted((x for x in files if x.is_checkpoint), key=lambda stored: -stored.played)
+
+    def snapshot(self, stored: Stored, runs: np.ndarray) -> Snapshot | None:
+        """Some of a checkpoint's runs, or `None` if it is damaged."""
+        arrays = self._read(stored.path, "result/", "state/")
+        if arrays is None:
+            self.set_damaged_aside()
+            return None
+        held = self.design.find(stored.cells, stored.seeds)
+        order = np.argsort(held)
+        rows = order[np.searchsorted(held, runs, sorter=order)]
+        logs, state = _section(arrays, "result/", rows), _section(arrays, "state/", rows)
+        # One program keeps its arrays in one order, whatever they have been renamed to.
+        is_in_order = arrays["state_program"] == self._program_of(stored.cells)
+        return Snapshot(stored.played, logs, list(state.values()) if is_in_order else state)
 
     def set_damaged_aside(self) -> None:
-        """Renames the files that `restore` could not read."""
-        for path in self._damaged:
-            path.replace(path.with_suffix(".damaged"))
+        """Renames the files that could not be read."""
+        for path in list(self._damaged):
+            with contextlib.suppress(FileNotFoundError):  # another reader has done it
+                path.replace(path.with_suffix(".damaged"))
+            self._damaged.pop(path, None)
 
-    def add(self, runs: np.ndarray, rows: Rows) -> None:
+    def restamp(self, stored: Stored) -> None:
+        """Marks a file's runs as those of today's programs."""
+        if arrays := self._read(stored.path, "result/", "state/"):
+            self._write(stored.path, stored.cells, stored.seeds, arrays)
+
+    def remove_spent(self, checkpoints: list[Stored]) -> None:
+        """For a finished sweep: each goes, unless it holds a seed that was not asked for."""
+        for stored in checkpoints:
+            if (self.design.find(stored.cells, stored.seeds) >= 0).all():
+                stored.path.unlink(missing_ok=True)
+
+    def add(self, cells: np.ndarray, seeds: np.ndarray, rows: Rows) -> None:
         """Keeps finished runs for the next part."""
+        self.stamps.of(cells, seeds)  # while any drawn environments are still at hand
         with self._lock:
-            self._waiting.append((runs, rows))
+            self._waiting.append((cells, seeds, rows))
             self._waiting_bytes += sum(values.nbytes for values in rows.values())
 
     def flush(self, only_if_due: bool = False) -> None:
@@ -90,46 +129,85 @@ class Archive:
             is_old = time.monotonic() - self._flushed >= PART_SECONDS
             if only_if_due and not is_old and self._waiting_bytes < PART_BYTES:
                 return
-            for names in {tuple(rows) for _, rows in self._waiting}:
-                batches = [batch for batch in self._waiting if tuple(batch[1]) == names]
-                joined = {f"result/{n}": np.concatenate([b[1][n] for b in batches]) for n in names}
-                runs = np.concatenate([runs for runs, _ in batches])
-                self._write(self._parts / f"{uuid.uuid4().hex}.npz", runs, joined)
+            for names in {tuple(rows) for *_, rows in self._waiting}:
+                cells, seeds, rows = zip(
+                    *(batch for batch in self._waiting if tuple(batch[2]) == names), strict=True
+                )
+                arrays = {f"result/{n}": np.concatenate([each[n] for each in rows]) for n in names}
+                path = self._parts / f"{uuid.uuid4().hex}.npz"
+                played = {"played": self.design.episodes}
+                self._write(path, np.concatenate(cells), np.concatenate(seeds), arrays | played)
             if self._waiting and self._checkpoints.exists():
-                for runs, _ in self._waiting:
-                    self._checkpoint_path(runs).unlink(missing_ok=True)
+                for *runs, _ in self._waiting:
+                    self._checkpoint_path(*runs).unlink(missing_ok=True)
             self._waiting, self._waiting_bytes, self._flushed = [], 0, time.monotonic()
 
-    def checkpoint(self, runs: np.ndarray, played: int, logs: Rows, state: Rows) -> None:
+    def checkpoint(self, cells: np.ndarray, seeds: np.ndarray, snapshot: Snapshot) -> None:
         """Saves a batch in place of its previous checkpoint."""
-        arrays = {f"result/{name}": log for name, log in logs.items()}
-        arrays |= {f"state/{name}": leaf for name, leaf in state.items()}
-        self._write(self._checkpoint_path(runs), runs, arrays | {"played": np.array(played)})
+        arrays = {"played": snapshot.played, "state_program": self._program_of(cells)}
+        arrays |= {f"result/{name}": log for name, log in snapshot.logs.items()}
+        arrays |= {f"state/{name}": leaf for name, leaf in snapshot.state.items()}
+        self._write(self._checkpoint_path(cells, seeds), cells, seeds, arrays)
 
-    def _checkpoint_path(self, runs: np.ndarray) -> Path:
-        names = np.stack(self._design.cells_and_seeds(runs))
-        return self._checkpoints / f"{hashlib.sha256(names.tobytes()).hexdigest()[:32]}.npz"
+    def _program_of(self, cells: np.ndarray) -> str:
+        return self.stamps.programs[self.design.family_of[cells[0]]]
 
-    def _write(self, path: Path, runs: np.ndarray, arrays: dict[str, Any]) -> None:
-        cells, seeds = self._design.cells_and_seeds(runs)
+    def _names(self, cells: np.ndarray) -> tuple[list[str], np.ndarray]:
+        distinct, places = np.unique(cells, return_inverse=True)
+        return [self.design.name_of(cell) for cell in distinct], places
+
+    def _checkpoint_path(self, cells: np.ndarray, seeds: np.ndarray) -> Path:
+        names, places = self._names(cells)
+        return self._checkpoints / f"{digests.of_text(names, places.tolist(), seeds.tolist())}.npz"
+
+    def _write(self, path: Path, cells: np.ndarray, seeds: np.ndarray, arrays: Any) -> None:
+        names, places = self._names(cells)
+        runs = {
+            "cells": names,
+            "cell": places,
+            "seed": seeds,
+            "stamp": self.stamps.of(cells, seeds),
+        }
+        about = {"jlsvi_format": FORMAT, "log_every": self.design.log_every}
         with writing(path) as file:
-            np.savez(file, cells=cells, seeds=seeds, **arrays)
+            np.savez(file, **arrays | runs | about)
+
+    def _read(self, path: Path, *sections: str) -> Rows | None:
+        """The entries that say what a file holds, and those of some sections."""
+        if path in self._damaged:
+            return None
+        arrays = _entries(path, sections)
+        if arrays is None:
+            self._damaged[path] = None
+            message = f"{path} is damaged; it is set aside, and its runs are played again"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return None
+        if "jlsvi_format" in arrays:
+            require_format(arrays["jlsvi_format"].tolist(), path)
+            return arrays
+        if self._is_format_1 and {"cells", "seeds"} <= arrays.keys():
+            return format_1.arrays(arrays, self.design)
+        raise _foreign(path)
 
 
-def _read(path: Path) -> Rows:
-    with open(path, "rb") as file:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                is_whole = archive.testzip() is None  # NumPy may stop short of a checksum
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-        except MemoryError:
-            raise
-        except Exception:  # Damage surfaces as any of a dozen types.
-            is_whole = False
-    if not is_whole:
-        raise ValueError(f"{path} is damaged")
-    return arrays
+def _entries(path: Path, sections: tuple[str, ...]) -> Rows | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # NumPy's own reader may stop short of a checksum.
+            return {
+                name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)))
+                for name in archive.namelist()
+                if "/" not in name or name.startswith(sections)
+            }
+    except (MemoryError, PermissionError):
+        raise
+    except Exception:  # Damage surfaces as any of a dozen types.
+        return None
 
 
-def _section(arrays: Rows, prefix: str, rows: np.ndarray) -> Rows:
+def _section(arrays: Rows, prefix: str, rows: Any = ...) -> Rows:
     return {n.removeprefix(prefix): x[rows] for n, x in arrays.items() if n.startswith(prefix)}
+
+
+def _foreign(path: Path) -> ValueError:
+    return ValueError(f"{path} belongs to another sweep; take it out of the folder")

@@ -4,19 +4,28 @@ import dataclasses
 import functools
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jlsvi.precision import float64_scope
 from jlsvi.saving import flatten_arrays, unflatten_arrays
+from jlsvi.sweeps import sums
 from jlsvi.sweeps.dataset import Rows
 from jlsvi.sweeps.design import Design, Family
 from jlsvi.sweeps.kernel import LOG_ROWS, Kernel, Leaves, Paused
 
 # How long one compiled call should take. A stop waits for it; no result depends on it.
 STRETCH_SECONDS = 0.5
+
+
+class Snapshot(NamedTuple):
+    """Unfinished runs, a row each."""
+
+    played: int
+    logs: Rows  # of the windows begun
+    state: Any  # arrays by their paths, or as a list if they are known to be in the right order
 
 
 @dataclasses.dataclass
@@ -48,14 +57,12 @@ class Program:
         held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
         return held + use.temp_size_in_bytes
 
-    def cut(self, wanted: np.ndarray) -> Iterator[np.ndarray]:
-        """Batches of the family's runs that are true in `wanted`, always in the same order."""
+    def groups(self, wanted: np.ndarray) -> Iterator[np.ndarray]:
+        """The family's runs that are true in `wanted`, in sets whose runs may share a batch."""
         by_env = self.design.runs_of(self.family)
         by_env = by_env.reshape(1, -1) if self.mixes_envs else by_env
         for runs in by_env[wanted[by_env].any(axis=1)]:
-            runs = runs[wanted[runs]]
-            for first in range(0, len(runs), self.kernel.size):
-                yield runs[first : first + self.kernel.size]
+            yield runs[wanted[runs]]
 
     @float64_scope()
     def inputs(self, runs: np.ndarray) -> tuple[Leaves, Leaves, jax.Array]:
@@ -88,22 +95,13 @@ class Program:
 class Batch:
     """Runs that are played in step. Copies of the last fill any empty places."""
 
-    def __init__(self, program: Program, runs: np.ndarray, played: int = 0, saved: Any = None):
-        """Starts `runs`, or takes them up after `played` episodes from a `snapshot`'s rows."""
-        self.program, self.runs, self.played = program, runs, played
+    def __init__(self, program: Program, runs: np.ndarray, saved: Snapshot | None = None):
+        """Starts `runs`, or takes them up from where they were saved."""
+        self.program, self.runs, self.played = program, runs, saved.played if saved else 0
         places = np.minimum(np.arange(program.kernel.size), len(runs) - 1)
         self._inputs = program.inputs(runs[places])
         self._logs = {n: np.zeros((len(runs), program.design.windows)) for n in program.variables}
-        if saved is None:
-            self._paused: Paused = program.start(*self._inputs)
-            return
-        logs, state = saved
-        for name, log in logs.items():
-            self._logs[name][:, : log.shape[1]] = log
-        state = {name: array[places] for name, array in state.items()}
-        with float64_scope():
-            paused = unflatten_arrays(state, program.start.out_info)
-            self._paused = jax.device_put(paused, program.kernel.by_run)
+        self._paused = self._restored(saved, places) if saved else program.start(*self._inputs)
 
     @property
     def is_finished(self) -> bool:
@@ -118,11 +116,11 @@ class Batch:
         count = min(self.played + program.pace, room, design.episodes) - self.played
         stretch = np.array([self.played, count, design.log_every], np.int32)
         began = time.perf_counter()
-        self._paused, logs = program.advance(*self._inputs, self._paused, stretch)
+        self._paused, logs, _ = program.advance(*self._inputs, self._paused, stretch)
         self.played += count
         touched = self._windows_begun - window
         for name, log in logs.items():
-            fresh = np.asarray(log)[: len(self.runs), :touched]
+            fresh = sums.value(log)[: len(self.runs), :touched]
             self._logs[name][:, window : window + touched] = fresh
         in_time = int(count * STRETCH_SECONDS / (time.perf_counter() - began))
         if count == program.pace or in_time < count:  # a short remainder says little of the pace
@@ -135,11 +133,40 @@ class Batch:
             "status": np.asarray(self._paused.carry.status)[: len(self.runs)].copy()
         }
 
-    def snapshot(self) -> tuple[Rows, Rows]:
-        """The logs so far, and the runs' states."""
+    def snapshot(self) -> Snapshot:
+        """All that it takes to go on later."""
         logs = {name: log[:, : self._windows_begun] for name, log in self._logs.items()}
-        state = flatten_arrays(self._paused)
-        return logs, {name: array[: len(self.runs)] for name, array in state.items()}
+        state = flatten_arrays(self._paused.carry)
+        return Snapshot(self.played, logs, {n: x[: len(self.runs)] for n, x in state.items()})
+
+    @float64_scope()
+    def _restored(self, saved: Snapshot, places: np.ndarray) -> Paused:
+        """Each device is sent its own runs, as none may have room for them all."""
+        kernel, like = self.program.kernel, self.program.start.out_info
+        for name, log in saved.logs.items():
+            self._logs[name][:, : log.shape[1]] = log
+        shapes, structure = jax.tree.flatten(like.carry)
+        narrow = [jax.ShapeDtypeStruct((kernel.width, *x.shape[1:]), x.dtype) for x in shapes]
+        is_list = isinstance(saved.state, list)
+        state = flatten_arrays(saved.state) if is_list else saved.state
+        wanted = narrow if is_list else jax.tree.unflatten(structure, narrow)
+
+        def piece(device: Any, rows: np.ndarray) -> list[jax.Array]:
+            with jax.default_device(device):
+                arrays = {name: array[rows] for name, array in state.items()}
+                return jax.tree.leaves(unflatten_arrays(arrays, wanted))
+
+        def so_far(name: str) -> Any:
+            last = saved.logs[name][places, -1] if name in saved.logs else np.zeros(len(places))
+            return jax.device_put(sums.of_value(last, like.returns), kernel.by_run)
+
+        pieces = map(piece, kernel.mesh.devices.flat, places.reshape(-1, kernel.width))
+        leaves = [
+            jax.make_array_from_single_device_arrays(whole.shape, kernel.by_run, parts)
+            for whole, *parts in zip(shapes, *pieces, strict=True)
+        ]
+        carry = jax.tree.unflatten(structure, leaves)
+        return Paused(carry, so_far("cumulative_regret"), so_far("returns"))
 
     @property
     def _windows_begun(self) -> int:

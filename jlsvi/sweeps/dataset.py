@@ -14,8 +14,9 @@ import xarray as xr
 from jlsvi.status import Status
 from jlsvi.sweeps import format_1, hosts
 from jlsvi.sweeps.design import Design
+from jlsvi.sweeps.grid import storable
 
-FORMAT = 1
+FORMAT = 2
 RESULT = "result.nc"
 MANIFEST = "sweep.json"
 
@@ -37,7 +38,8 @@ class Table:
     def include(self, names: Iterable[str]) -> None:
         """Makes room for variables, which are NaN for the runs that do not report them."""
         for name in names:
-            if name in ("seed", "episode", "status", *self.design.axes) or "/" in name:
+            is_taken = name in ("seed", "episode", "status", *self.design.axes)
+            if is_taken or "/" in name or name != storable(name):
                 raise ValueError(f"a diagnostic cannot be called {name!r}; rename it")
             if name not in self.columns:
                 self.columns[name] = np.full((self.design.runs, self.design.windows), np.nan)
@@ -121,8 +123,10 @@ def to_netcdf(dataset: xr.Dataset) -> memoryview:
 
 def require_format(found: Any, path: Path) -> None:
     """Refuses what a later version of jlsvi wrote."""
-    if found != FORMAT:
-        raise ValueError(f"{path} has format {found}, and this jlsvi reads {FORMAT}; upgrade jlsvi")
+    if found not in range(1, FORMAT + 1):
+        raise ValueError(
+            f"{path} has format {found}, and this jlsvi reads up to {FORMAT}; upgrade it"
+        )
 
 
 def load(folder: str | os.PathLike) -> xr.Dataset:
@@ -149,4 +153,4 @@ def load(folder: str | os.PathLike) -> xr.Dataset:
         raise ValueError(f"{path} was not written by jlsvi.sweep; open it with xarray")
     require_format(dataset.attrs["jlsvi_format"], path)
     dataset = dataset.drop_encoding()
-    return dataset if "unused" in dataset.attrs else format_1.dataset(dataset)
+    return format_1.dataset(dataset) if dataset.attrs["jlsvi_format"] == 1 else dataset

@@ -8,16 +8,23 @@ import json
 import os
 import platform
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from jlsvi.saving import replacing
-from jlsvi.sweeps.dataset import FORMAT, MANIFEST, require_format
-from jlsvi.sweeps.description import Configuration, differences
+from jlsvi.sweeps import format_1
+from jlsvi.sweeps.dataset import FORMAT, MANIFEST, RESULT, require_format
+from jlsvi.sweeps.description import Configuration, Kind, changed, differences
 
 LOCK = ".sweep.lock"
 DRAFTS = f".{'[0-9a-f]' * 32}.part"  # as `replacing` names them
+
+# What file managers, file systems and version control leave in a folder that is otherwise empty.
+CLUTTER = (
+    *(".DS_Store", "._*", ".localized", "Thumbs.db", "desktop.ini", ".directory"),
+    *("lost+found", ".nfs*", ".ipynb_checkpoints", ".gitkeep", ".keep", ".gitignore"),
+)
 
 
 @functools.cache
@@ -48,10 +55,16 @@ def writing(path: Path) -> Iterator[BinaryIO]:
 class Folder:
     """The `out` of a sweep."""
 
-    def __init__(self, out: Any, configuration: Configuration):
+    def __init__(self, out: Any, configuration: Configuration, platform: str):
         if not isinstance(out, str | os.PathLike) or not os.fspath(out):
             raise ValueError(f"out must be the path of a folder, not {out!r}")
         self.path, self.configuration = Path(out).expanduser(), configuration
+        self._tools = versions() | {"platform": platform}
+
+    @property
+    def is_format_1(self) -> bool:
+        """Whether it has yet to be brought up to date."""
+        return self._manifest().get("jlsvi_format") == 1
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -70,39 +83,57 @@ class Folder:
                 draft.unlink()
             yield
 
-    def sign(self) -> None:
-        """Records the configuration, and the versions that are about to add results."""
-        manifest = self._manifest() or {
-            "jlsvi_format": FORMAT,
-            "versions": [],
-            "configuration": self.configuration,
-        }
-        now, earlier = versions(), manifest["versions"]
-        if now in earlier:
-            return
-        if earlier:
+    def sign(self, programs: Sequence[str]) -> None:
+        """Records the configuration, and the programs and versions that vouch for the results."""
+        manifest, now = self._manifest(), versions()
+        history = manifest.get("versions", [])
+        if history and now not in history:
             warnings.warn(
                 f"{self.path} was begun with other library versions, so new runs may differ from "
-                f"its own by rounding: {differences(earlier[-1], now)}",
+                f"its own by rounding: {differences(history[-1], now)}",
                 RuntimeWarning,
                 stacklevel=2,
             )
-        earlier.append(now)
-        with writing(self.path / MANIFEST) as file:
-            file.write(json.dumps(manifest, indent=1).encode() + b"\n")
+        signed = {
+            "jlsvi_format": FORMAT,
+            "versions": history + [now] * (now not in history),
+            "programs": dict.fromkeys(programs, self._tools),
+            "configuration": self.configuration,
+        }
+        if signed != manifest:
+            with writing(self.path / MANIFEST) as file:
+                file.write(json.dumps(signed, indent=1).encode() + b"\n")
+
+    def programs_of_other_versions(self) -> list[str]:
+        """The digests that this very configuration had with other libraries or kinds of device."""
+        manifest = self._manifest()
+        if changed(manifest.get("configuration", {}), self.configuration):
+            return []
+        return [
+            name for name, tools in manifest.get("programs", {}).items() if tools != self._tools
+        ]
+
+    def require_no_other_result(self, programs: Sequence[str]) -> None:
+        """For a folder without parts, whose result would be lost with nothing to compare."""
+        if (self.path / RESULT).exists() and self._manifest()["programs"].keys() != set(programs):
+            raise self.refusal(f"{RESULT} is of another program, and has no parts to compare")
+
+    def refusal(self, evidence: str) -> ValueError:
+        """Says how the folder's sweep differs from this one."""
+        return self._refusal(self._manifest().get("configuration", {}), evidence)
 
     def history(self) -> list[dict[str, str]]:
         """Each set of versions that has added results."""
         return self._manifest().get("versions", [])
 
     def _manifest(self) -> dict[str, Any]:
-        """Empty for a new folder. Any folder that is not this same sweep's is refused."""
+        """Empty for a new folder. One that is plainly not this same sweep's is refused."""
         path = self.path / MANIFEST
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"out is {self.path}, which is a file; give a new or empty folder")
         if not path.exists():
             for entry in self.path.glob("*"):
-                if entry.name not in (LOCK, MANIFEST) and not entry.match(DRAFTS):
+                if not any(map(entry.match, (LOCK, MANIFEST, DRAFTS, *CLUTTER))):
                     raise ValueError(
                         f"out is {self.path}, which holds {entry.name} and is not a sweep's "
                         "folder; give a new or empty one"
@@ -111,12 +142,21 @@ class Folder:
         try:
             manifest = json.loads(path.read_bytes())
             found = manifest["jlsvi_format"]
-            saved = dict(manifest["configuration"]) if found == FORMAT else {}
+            if found in (1, FORMAT):
+                manifest["configuration"] = dict(manifest["configuration"])
         except (ValueError, KeyError, TypeError):
             raise ValueError(
                 f"{path} is damaged or was not written by jlsvi; restore it, or choose another out"
             ) from None
         require_format(found, path)
-        if changes := differences(saved, self.configuration):
-            raise ValueError(f"{self.path} holds another sweep: {changes}; choose another out")
+        if found == 1:
+            manifest = format_1.manifest(manifest, self.configuration, self.path)
+        saved, asked = manifest["configuration"], self.configuration
+        if not all(isinstance(asked[name], Kind) for name in changed(saved, asked)):
+            raise self._refusal(saved)
         return manifest
+
+    def _refusal(self, saved: Configuration, evidence: str = "") -> ValueError:
+        reasons = ", and ".join(filter(None, [differences(saved, self.configuration), evidence]))
+        cure = "undo any change to its code or libraries, or " * bool(evidence)
+        return ValueError(f"{self.path} holds another sweep: {reasons}; {cure}choose another out")

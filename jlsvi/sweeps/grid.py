@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 
 from jlsvi import checks
+from jlsvi.text import printable
 
 MAX_SETTINGS = 100_000
 MAX_SEED = 2**31 - 1
@@ -30,6 +32,11 @@ def at_most(name: str, value: int, limit: int) -> None:
     """Refuses a size past one of the stated limits."""
     if value > limit:
         raise ValueError(f"{name} must be at most {limit:,} in a sweep; ask for fewer")
+
+
+def storable(text: str) -> str:
+    """With escapes for what netCDF cannot hold: NUL, and the bytes of a name that is not UTF-8."""
+    return re.sub("[\0\ud800-\udfff]", lambda found: printable(found[0]), text)
 
 
 def named_axis(name: str, given: Any) -> Axis:
@@ -162,13 +169,13 @@ def _labels(name: str, values: list[Any]) -> np.ndarray:
     if not values:
         raise ValueError(f"{name} is empty; give it at least one entry")
     for value in values:
-        if not isinstance(value, str | int | float | None) or "\0" in str(value):
+        if not isinstance(value, str | int | float | None):
             raise ValueError(
                 f"{name} holds a {type(value).__name__} that cannot label a dimension; "
                 "give a dict from plain names to values"
             )
     if any(isinstance(value, str) for value in values):
-        labels = np.array([str(value) for value in values])
+        labels = np.array([storable(str(value)) for value in values])
     else:
         labels = np.array([np.nan if value is None else value for value in values])
     if len(np.unique(labels)) < len(labels):

@@ -1,7 +1,5 @@
 """What the machine offers, and how large a batch should be on it."""
 
-import os
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,7 +8,7 @@ from jax.sharding import Mesh
 
 from jlsvi.agents import State
 from jlsvi.memory import Replay
-from jlsvi.sweeps import hosts
+from jlsvi.sweeps import allowance, hosts
 from jlsvi.sweeps.design import Design, Family
 from jlsvi.sweeps.kernel import Kernel, paused_shape
 from jlsvi.sweeps.layout import size_of
@@ -23,6 +21,7 @@ CPU_WIDTH = 128
 COPIES = 3
 
 # With `out`, an accelerator's batch stays small enough to be written out twice a minute.
+# So does that of an accelerator which does not say how much memory it has.
 CHECKPOINT_BYTES = 2**31
 
 
@@ -30,34 +29,39 @@ class Hardware(NamedTuple):
     """One host's share. Where hosts differ, all plan for the smallest."""
 
     mesh: Mesh
-    hosts: int
+    devices: tuple[int, ...]  # how many each host has
     cores: int
     host_bytes: int
     device_bytes: int
+    is_guess: bool = False  # whether `device_bytes` is a share of the host's, for want of a figure
 
     @classmethod
     def detect(cls) -> Self:
         """The devices of this process, or only the default one if the caller has chosen it."""
         chosen = jax.default_device.value
         devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
-        host_bytes = _host_bytes()
-        if devices[0].platform == "cpu":
-            device_bytes = host_bytes // len(devices)
-        else:
-            device_bytes = devices[0].memory_stats()["bytes_limit"]
-        offers = hosts.gather(np.array([len(devices), _cores(), host_bytes, device_bytes]))
-        count, *least = offers.min(axis=0).tolist()
-        return cls(Mesh(devices[:count], ("runs",)), len(offers), *least)
+        host_bytes = allowance.memory_bytes()
+        stated = min((device.memory_stats() or {}).get("bytes_limit", 0) for device in devices)
+        offer = [len(devices), allowance.cores(), host_bytes, stated or host_bytes // len(devices)]
+        offers = hosts.gather(np.array([*offer, stated]))
+        _, cores, host_bytes, device_bytes, stated = offers.min(axis=0).tolist()
+        mesh, counts = Mesh(devices, ("runs",)), tuple(offers[:, 0].tolist())
+        return cls(mesh, counts, cores, host_bytes, device_bytes, not stated)
+
+    @property
+    def platform(self) -> str:
+        """The kind of its devices, such as `cpu` or `gpu`."""
+        return self.mesh.devices.flat[0].platform
 
     @property
     def is_cpu(self) -> bool:
         """Whether the devices are the host's own cores."""
-        return self.mesh.devices.flat[0].platform == "cpu"
+        return self.platform == "cpu"
 
     @property
     def threads(self) -> int:
         """How many batches can run side by side."""
-        return max(self.cores // self.mesh.size, 1) if self.is_cpu else 1
+        return max(self.cores // max(self.devices), 1) if self.is_cpu else 1
 
     def threads_for(self, batch_bytes: int) -> int:
         """The same, for batches that take this much of each device, and again to be saved."""
@@ -87,7 +91,7 @@ def kernel_for(
     design: Design, family: Family, hardware: Hardware, batch_size: int | None, saves: bool
 ) -> Kernel:
     """The batch that suits a family. It depends on the whole sweep, never on what is left of it."""
-    blueprint, devices = family.blueprint, hardware.mesh.size
+    blueprint, devices = family.blueprint, min(hardware.devices)
     paused, env_bytes = paused_shape(blueprint), size_of(blueprint.env.leaves)
     envs, runs_in_each = design.runs_of(family).shape
 
@@ -96,14 +100,15 @@ def kernel_for(
             return -(-batch_size // devices)
         fitting = (hardware.device_bytes - env_bytes) // (COPIES * run_bytes)
         if not hardware.is_cpu:
-            return max(min(fitting, CHECKPOINT_BYTES // run_bytes) if saves else fitting, 1)
+            is_capped = saves or hardware.is_guess
+            return max(min(fitting, CHECKPOINT_BYTES // run_bytes) if is_capped else fitting, 1)
         agent = blueprint.agent.structure.unflatten(blueprint.agent.leaves)
         if _runs_best_alone(agent, paused.carry.state):
             return 1
         return min(max(CACHE_BYTES // run_bytes, 1), CPU_WIDTH)
 
     # Runs that share an environment share its matrix products. That is worth a half-empty batch.
-    run_bytes, lanes = size_of(paused), hardware.hosts * hardware.threads
+    run_bytes, lanes = size_of(paused), sum(hardware.devices) // devices * hardware.threads
     mixes = envs > 1 and 2 * runs_in_each < widest(run_bytes) * devices
     run_bytes += env_bytes * mixes
     if mixes:
@@ -143,22 +148,3 @@ def _runs_best_alone(agent: Any, state: Any) -> bool:
     states = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, State))
     replays = any(isinstance(getattr(node, "memory", None), Replay) for node in states)
     return replays or getattr(agent, "switch", None) is not None
-
-
-def _cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _control_group("cpu.max")
-    return min(cores or 1, -(-quota[0] // quota[1])) if len(quota) == 2 else cores or 1
-
-
-def _host_bytes() -> int:
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *_control_group("memory.max")])
-
-
-def _control_group(name: str) -> list[int]:
-    """The numbers in a container's limit; an unlimited one says "max" in their place."""
-    path = Path("/sys/fs/cgroup", name)
-    return (
-        [int(word) for word in path.read_text().split() if word.isdigit()] if path.exists() else []
-    )

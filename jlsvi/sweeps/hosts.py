@@ -1,12 +1,13 @@
 """What the processes of a `jax.distributed` job tell each other. One process needs none of it."""
 
 import contextlib
+import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 MESSAGE_BYTES = 2048
 
@@ -22,7 +23,7 @@ def gather(array: np.ndarray) -> np.ndarray:
         return array[None]
     try:
         # As bytes, since JAX would cut 64-bit numbers down with x64 off.
-        parts = multihost_utils.process_allgather(np.frombuffer(array.tobytes(), np.uint8))
+        parts = _all_gather()(np.frombuffer(array.tobytes(), np.uint8))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         raise ConnectionError(
             "another process of this sweep was lost; what is saved is intact, so launch the same "
@@ -46,13 +47,33 @@ def together() -> Iterator[None]:
             raise RuntimeError(f"process {process} of this sweep failed: {message}")
 
 
-def require_same(plain: object, arrays: tuple[np.ndarray, ...], complaint: str) -> None:
-    """Refuses to go on unless every process has the same values."""
-    digest = hashlib.sha256(repr(plain).encode() + b"".join(array.tobytes() for array in arrays))
-    if len(set(_exchange(digest.hexdigest()))) > 1:
-        raise ValueError(complaint)
+def require_same(*values: object) -> None:
+    """Refuses to go on unless every process has the same arrays and plain values."""
+    if jax.process_count() == 1:
+        return
+    parts = [x.tobytes() if isinstance(x, np.ndarray) else repr(x).encode() for x in values]
+    if len(set(_exchange(hashlib.sha256(b"".join(parts)).hexdigest()))) > 1:
+        raise ValueError(
+            "the processes disagree on what to do; give each the same code and arguments, and an "
+            "out on a file system that they share"
+        )
+
+
+@functools.cache
+def _all_gather() -> Callable[[np.ndarray], np.ndarray]:
+    """Over one device of each process. JAX's `process_allgather` needs as many on all of them."""
+    devices = [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    mesh = Mesh(devices, ("hosts",))
+    by_host = NamedSharding(mesh, PartitionSpec("hosts"))
+    spread = jax.jit(lambda rows: rows, out_shardings=NamedSharding(mesh, PartitionSpec()))
+
+    def all_gather(row: np.ndarray) -> np.ndarray:
+        rows = jax.make_array_from_process_local_data(by_host, row[None])
+        return np.asarray(spread(rows).addressable_data(0))
+
+    return all_gather
 
 
 def _exchange(message: str) -> list[str]:
-    messages = gather(np.array(message.encode()[:MESSAGE_BYTES], f"S{MESSAGE_BYTES}"))
+    messages = gather(np.array(message.encode(errors="replace"), f"S{MESSAGE_BYTES}"))
     return [bytes(message).decode(errors="ignore") for message in messages]

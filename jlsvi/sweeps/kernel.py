@@ -1,5 +1,6 @@
 """The compiled part of a sweep: one program starts a batch, and one plays any stretch of it."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping
@@ -15,7 +16,9 @@ from jlsvi.batching import write
 from jlsvi.precision import float64_scope
 from jlsvi.runner import Carry, Runner
 from jlsvi.spec import Spec
+from jlsvi.sweeps import digests, sums
 from jlsvi.sweeps.layout import Layout
+from jlsvi.sweeps.sums import Sum
 
 # The most windows that one call reports.
 LOG_ROWS = 256
@@ -52,9 +55,23 @@ class Blueprint(NamedTuple):
 class Paused(NamedTuple):
     """A run between two episodes."""
 
-    carry: Carry  # without its `Spec`, which a batch must share for its products to be one
-    regret: Array  # so far
-    returns: Array  # so far in this window
+    carry: Carry  # without any `Spec` that the batch shares
+    regret: Sum  # so far
+    returns: Sum  # so far in this window
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False)
+class Traces:
+    """The programs of one run, before any batching. They leave `jit` as a result with no arrays."""
+
+    jaxprs: tuple[Any, ...]
+    variables: list[str]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of all that they compute."""
+        return digests.of_programs(self.jaxprs, self.variables)
 
 
 class Kernel(NamedTuple):
@@ -80,13 +97,21 @@ class Kernel(NamedTuple):
         """The placement of arrays that the batch shares."""
         return NamedSharding(self.mesh, PartitionSpec())
 
+    def digest(self) -> str:
+        """Of the program of one run. It takes no trace beyond those that `lower` needs."""
+        return self._trace()[1].out_info[2].digest
+
     def lower(self) -> tuple[jax.stages.Lowered, jax.stages.Lowered]:
         """`start(shared, own, seeds)` and `advance(shared, own, seeds, paused, stretch)`.
 
         `stretch` is the first episode, how many to play, and `log_every`. The result of `advance`
-        is the new `paused`, and a log `[batch, rows]` for each variable, from the first episode's
-        window on.
+        is the new `paused`; a `Sum` of logs `[batch, rows]` for each variable, from the first
+        episode's window on; and its `Traces`.
         """
+        start, advance = self._trace()
+        return start.lower(), advance.lower()
+
+    def _trace(self) -> tuple[jax.stages.Traced, jax.stages.Traced]:
         leaves = self.blueprint.leaves
         own = {i: _placed(leaves.pop(i), self.by_run, self.size) for i in self.own}
         shared = {i: _placed(leaf, self.everywhere) for i, leaf in leaves.items()}
@@ -104,27 +129,53 @@ class Kernel(NamedTuple):
             if _types(later.out_info[0]) != _types(first.out_info):
                 first = _start.trace(self, _types(later.out_info[0]), shared, own, seeds)
                 later = trace(first.out_info)
-        return first.lower(), later.lower()
+        return first, later
 
 
 @float64_scope()
 def paused_shape(blueprint: Blueprint) -> Paused:
     """The shapes of one run's state."""
-    return _start_one.eval_shape(blueprint, blueprint.leaves)
+    return _start_one.eval_shape(blueprint, blueprint.leaves)[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _start_one(blueprint: Blueprint, leaves: Leaves) -> Paused:
+def _start_one(blueprint: Blueprint, leaves: Leaves) -> tuple[Paused, Any]:
+    """A run before its first episode, and the `Spec` that is kept out of it."""
     with jax.enable_x64(blueprint.x64):
-        carry = blueprint.runner(leaves).start(blueprint.episodes)
+        runner = blueprint.runner(leaves)
+        carry, spec = _without_spec(runner, runner.start(blueprint.episodes))
     with float64_scope():
-        return Paused(_without_specs(carry), jnp.zeros(()), jnp.zeros(()))
+        zero = sums.zero(runner.env.spec.dtype)
+    return Paused(carry, zero, zero), spec
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _optimal_values(blueprint: Blueprint, leaves: Leaves) -> Array | None:
+    return blueprint.runner(leaves).optimal_values()
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _play_one(
+    blueprint: Blueprint, leaves: Leaves, fixed: tuple, paused: Paused, k: Array
+) -> tuple[Paused, dict[str, Sum]]:
+    """A run after episode `k`, and what to log if its window ends there."""
+    runner, (spec, optimal, key, log_every) = blueprint.runner(leaves), fixed
+    carry = paused.carry
+    if spec is not None:
+        carry = carry._replace(state=carry.state._replace(spec=spec))
+    carry, record = runner.play(carry, key, k, optimal)
+    with float64_scope():
+        earlier = tuple(jnp.where(k % log_every == 0, 0, term) for term in paused.returns)
+        returns = sums.plus(earlier, record.returns)
+        regret = paused.regret if record.regret is None else sums.plus(paused.regret, record.regret)
+        row = _row(regret if runner.has_regret else None, returns, record.diagnostics)
+    return Paused(_without_spec(runner, carry)[0], regret, returns), row
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _start(kernel: Kernel, types: Any, shared: Leaves, own: Leaves, seeds: Array) -> Paused:
     def one_run(shared: Leaves, own: Leaves, seed: Array) -> Paused:
-        return _start_one(kernel.blueprint, shared | own)
+        return _start_one(kernel.blueprint, shared | own)[0]
 
     paused = _over_batch(kernel, one_run, shared, own, seeds)
     if types is None:
@@ -138,44 +189,36 @@ def _start(kernel: Kernel, types: Any, shared: Leaves, own: Leaves, seeds: Array
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=4)
 def _advance(
     kernel: Kernel, shared: Leaves, own: Leaves, seeds: Array, paused: Paused, stretch: Array
-) -> tuple[Paused, dict[str, Array]]:
+) -> tuple[Paused, dict[str, Sum], Traces]:
     def one_run(common: tuple[Leaves, Array], own: Leaves, seed: Array, paused: Paused) -> Any:
         shared, (first, count, log_every) = common
-        runner, key = kernel.blueprint.runner(shared | own), jax.random.key(seed)
-        fresh = runner.start(kernel.blueprint.episodes)  # all but its specs is dead code
-        optimal = runner.optimal_values()
-
-        @jax.jit
-        def play(paused: Paused, k: Array) -> tuple[Paused, dict[str, Array]]:
-            carry = _with_specs(paused.carry, fresh)
-            carry, record = runner.play(carry, key, k, optimal)
-            with float64_scope():
-                returns = jnp.where(k % log_every == 0, 0, paused.returns) + record.returns
-                regret = paused.regret if record.regret is None else paused.regret + record.regret
-                row = _row(regret if runner.has_regret else None, returns, record.diagnostics)
-            return Paused(_without_specs(carry), regret, returns), row
+        run = kernel.blueprint, shared | own
+        fixed = _start_one(*run)[1], _optimal_values(*run), jax.random.key(seed), log_every
 
         # Each episode writes over its window's row, so that the last one's figures remain.
-        def one_episode(k: Array, loop: tuple[Paused, dict[str, Array]]) -> tuple:
-            paused, row = play(loop[0], k)
+        def one_episode(k: Array, loop: tuple[Paused, dict[str, Sum]]) -> tuple:
+            paused, row = _play_one(*run, fixed, loop[0], k)
             window = lax.div(k, log_every) - lax.div(first, log_every)
             with float64_scope():
-                return paused, {name: write(loop[1][name], window, row[name]) for name in row}
+                return paused, jax.tree.map(lambda log, x: write(log, window, x), loop[1], row)
 
-        names = play.eval_shape(paused, first)[1]
+        episode = _play_one.trace(*run, fixed, paused, first)
+        row, rows = episode.out_info[1], min(LOG_ROWS, kernel.blueprint.episodes)
         with float64_scope():
-            log = {name: jnp.zeros(min(LOG_ROWS, kernel.blueprint.episodes)) for name in names}
-        return lax.fori_loop(first, first + count, one_episode, (paused, log))
+            log = jax.tree.map(lambda x: jnp.zeros(rows, x.dtype), row)
+        parts = _start_one.trace(*run), _optimal_values.trace(*run), episode
+        traces = Traces(tuple(part.jaxpr for part in parts), list(row))
+        return *lax.fori_loop(first, first + count, one_episode, (paused, log)), traces
 
     return _over_batch(kernel, one_run, (shared, stretch), own, seeds, paused)
 
 
-def _row(regret: Array | None, returns: Array, measured: Any) -> dict[str, Array]:
+def _row(regret: Sum | None, returns: Sum, measured: Any) -> dict[str, Sum]:
     row = {"returns": returns} | ({} if regret is None else {"cumulative_regret": regret})
     for name, value in (measured or {}).items():
         if name in ("returns", "cumulative_regret") or jnp.ndim(value):
             raise ValueError(f"diagnostic {name!r} must be one number, with a name of its own")
-        row[name] = jnp.asarray(value, np.float64)
+        row[name] = (jnp.asarray(value),)
     return row
 
 
@@ -205,15 +248,8 @@ def _types(tree: Any) -> tuple[Any, ...]:
     return tuple(leaf.dtype for leaf in jax.tree.leaves(tree))
 
 
-def _is_spec(node: Any) -> bool:
-    return isinstance(node, Spec)
-
-
-def _without_specs(carry: Carry) -> Carry:
-    return jax.tree.map(lambda node: None if _is_spec(node) else node, carry, is_leaf=_is_spec)
-
-
-def _with_specs(carry: Carry, fresh: Carry) -> Carry:
-    return jax.tree.map(
-        lambda new, kept: new if _is_spec(new) else kept, fresh, carry, is_leaf=_is_spec
-    )
+def _without_spec(runner: Runner, carry: Carry) -> tuple[Carry, Spec | None]:
+    """jlsvi's agents never change their `Spec`. A batch that shares it shares its products."""
+    if not type(runner.agent).__module__.startswith("jlsvi."):
+        return carry, None
+    return carry._replace(state=carry.state._replace(spec=None)), carry.state.spec

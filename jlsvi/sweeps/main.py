@@ -3,8 +3,8 @@
 import contextlib
 import json
 import os
+import signal
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,7 @@ import xarray as xr
 from jlsvi import checks
 from jlsvi.runner import Diagnostics
 from jlsvi.sweeps import hosts
-from jlsvi.sweeps.archive import Archive, Checkpoint
-from jlsvi.sweeps.batches import Program
+from jlsvi.sweeps.archive import Archive
 from jlsvi.sweeps.dataset import (
     FORMAT,
     RESULT,
@@ -24,12 +23,13 @@ from jlsvi.sweeps.dataset import (
     warn_of_failures,
 )
 from jlsvi.sweeps.description import configuration_of
-from jlsvi.sweeps.design import Design, Family
+from jlsvi.sweeps.design import Design
 from jlsvi.sweeps.folder import Folder, versions, writing
 from jlsvi.sweeps.hardware import Hardware, kernel_for
-from jlsvi.sweeps.kernel import Kernel
-from jlsvi.sweeps.progress import Meter
-from jlsvi.sweeps.workers import Crew, jobs_left
+from jlsvi.sweeps.player import Player
+from jlsvi.sweeps.replay import Replay
+from jlsvi.sweeps.signals import Signals
+from jlsvi.sweeps.stamps import Stamps
 
 
 def sweep(
@@ -78,35 +78,36 @@ def sweep(
         >>> dict(ds.cumulative_regret.sizes)
         {'beta': 3, 'seed': 4, 'episode': 4}
     """
-    hardware = Hardware.detect()
-    with contextlib.ExitStack() as stack:
+    signals = Signals(saves=out is not None)
+    with signals.deferring(signal.SIGTERM), contextlib.ExitStack() as stack:
+        hardware = Hardware.detect()
         with hosts.together():
             design = Design(agent, env, episodes, seeds, grid, regret, log_every, diagnostics)
             hardware.require_room_for_results(design)
             size = None if batch_size is None else checks.count("batch_size", batch_size)
             kernels = [kernel_for(design, f, hardware, size, bool(out)) for f in design.families]
             configuration = configuration_of(design)
-            folder = None if out is None else Folder(out, configuration)
+            folder = None if out is None else Folder(out, configuration, hardware.platform)
             if folder and hosts.is_leader():
                 stack.enter_context(folder.locked())
+        player = Player(kernels, hardware, signals, hosts.is_leader() and progress)
+        digests = player.digests() if folder or len(hardware.devices) > 1 else []
+        hosts.require_same(configuration, digests, design.seeds)
+        archive = Archive(folder, design, Stamps(design, digests)) if folder else None
+        if archive:
+            _settle_doubts(archive, player)
         with hosts.together():
             table = Table(design)
-            archive = Archive(folder.path, design) if folder else None
             checkpoints = archive.restore(table) if archive else []
-        hosts.require_same(
-            (configuration, [k.width for k in kernels], [c.path.name for c in checkpoints]),
-            (design.seeds, table.done),
-            "the processes disagree on what to do; give each the same arguments, and an out on a "
-            "file system that they share",
-        )
+        hosts.require_same([stored.path.name for stored in checkpoints], table.done)
+        programs = player.compiled(table, ~table.done)
         with hosts.together():
             if archive and hosts.is_leader():
                 archive.set_damaged_aside()
-            programs = _compile_what_is_left(table, kernels, hardware)
-            if programs and folder and hosts.is_leader():
-                folder.sign()
+                if programs:
+                    archive.folder.sign(digests)
         if programs:
-            _play(programs, table, archive, checkpoints, hardware, hosts.is_leader() and progress)
+            player.play(programs, table, ~table.done, archive, checkpoints)
         with hosts.together():
             dataset = table.dataset(
                 jlsvi_format=FORMAT,
@@ -114,57 +115,26 @@ def sweep(
                 unused=json.dumps(design.unused_by_label()),
                 versions=json.dumps(folder.history() if folder else [versions()]),
             )
-            if folder and hosts.is_leader():
-                warn_if_narrower(dataset, folder.path / RESULT)
-                with writing(folder.path / RESULT) as file:
+            if archive and hosts.is_leader():
+                warn_if_narrower(dataset, archive.folder.path / RESULT)
+                with writing(archive.folder.path / RESULT) as file:
                     file.write(to_netcdf(dataset))
-                for checkpoint in checkpoints:
-                    checkpoint.remove_if_spent()
+                archive.remove_spent(checkpoints)
     warn_of_failures(dataset)
     return dataset
 
 
-def _compile_what_is_left(table: Table, kernels: list[Kernel], hardware: Hardware) -> list[Program]:
-    """Traces on this thread, under the caller's JAX settings, and compiles on all cores."""
-    design = table.design
-    needed = [
-        (family, kernel, kernel.lower())
-        for family, kernel in zip(design.families, kernels, strict=True)
-        if not table.done[design.runs_of(family)].all()
-    ]
-    for *_, (_, advance) in needed:
-        hardware.require_room_for_results(design, len(advance.out_info[1]))
-        table.include(advance.out_info[1])
-
-    def compiled(family: Family, kernel: Kernel, lowered: tuple[Any, Any]) -> Program:
-        return Program(design, family, kernel, lowered[0].compile(), lowered[1].compile())
-
-    def fitted(program: Program) -> Program:
-        """Only the compiler knows how large a program's temporaries are."""
-        while program.device_bytes > hardware.device_bytes and program.kernel.width > 1:
-            narrower = program.kernel._replace(width=program.kernel.width // 2)
-            program = compiled(program.family, narrower, narrower.lower())
-        hardware.require_room(program.device_bytes, program.kernel.width)
-        return program
-
-    with ThreadPoolExecutor(hardware.cores) as pool:
-        return [fitted(program) for program in pool.map(lambda parts: compiled(*parts), needed)]
-
-
-def _play(
-    programs: list[Program],
-    table: Table,
-    archive: Archive | None,
-    checkpoints: list[Checkpoint],
-    hardware: Hardware,
-    progress: bool | None,
-) -> None:
-    design, left = table.design, ~table.done
-    jobs, saved = jobs_left(programs, left, checkpoints)
-    runs = sum(family.cells.size for family in design.families) * len(design.seeds)
-    threads = hardware.threads_for(max(program.device_bytes for program in programs))
-    with Meter(
-        progress, runs * design.episodes, int(table.done.sum()) * design.episodes + saved
-    ) as meter:
-        Crew(jobs, table, archive).finish(threads, meter)
-    table.share(np.flatnonzero(table.done & left))
+def _settle_doubts(archive: Archive, player: Player) -> None:
+    """Refuses the folder, or leaves in it only runs that bear today's stamps."""
+    with hosts.together():
+        replay = Replay(archive)
+    hosts.require_same(replay.design.seeds, replay.wanted)
+    if not replay.wanted.any():
+        return
+    player.hardware.require_room_for_results(replay.design)
+    table = Table(replay.design)
+    player.play(player.compiled(table, replay.wanted), table, replay.wanted, replay, [])
+    with hosts.together():
+        if hosts.is_leader():
+            replay.accept(table)
+            archive.folder.sign(archive.stamps.programs)

@@ -12,10 +12,10 @@ LINE_SECONDS = 30.0
 class Meter:
     """Counts episodes, of which `before` out of `total` were played by earlier calls."""
 
-    def __init__(self, wanted: bool | None, total: int, before: int):
+    def __init__(self, wanted: bool | None, total: int, before: int, unit: str):
         on_terminal = sys.stderr.isatty()
         self._wanted = on_terminal if wanted is None else wanted
-        self._total, self._before, self._played = total, before, 0
+        self._total, self._before, self._unit, self._played = total, before, unit, 0
         self._began = self._printed = time.monotonic()
         self._bar: Any = None
         if self._wanted and on_terminal:
@@ -50,7 +50,7 @@ class Meter:
 
     def _line(self) -> str:
         done = min(self._before + self._played, self._total)
-        line = f"{100 * done // self._total}% of {self._total:,} episodes"
+        line = f"{100 * done // self._total}% of {self._total:,} {self._unit}"
         if not self._played:
             return line
         rate = self._played / (time.monotonic() - self._began)

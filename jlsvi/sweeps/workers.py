@@ -1,9 +1,7 @@
 """Plays what is left of a sweep: a thread for each core, while the caller's thread watches."""
 
-import contextlib
 import itertools
 import signal
-import sys
 import threading
 import time
 import warnings
@@ -15,10 +13,12 @@ import jax
 import numpy as np
 
 from jlsvi.sweeps import hosts
-from jlsvi.sweeps.archive import Archive, Checkpoint
+from jlsvi.sweeps.archive import Archive, Stored
 from jlsvi.sweeps.batches import Batch, Program
 from jlsvi.sweeps.dataset import Table
 from jlsvi.sweeps.progress import Meter
+from jlsvi.sweeps.replay import Replay
+from jlsvi.sweeps.signals import Signals
 
 CHECKPOINT_SECONDS = 30.0
 WATCH_SECONDS = 0.2
@@ -29,72 +29,82 @@ class Job(NamedTuple):
 
     program: Program
     runs: np.ndarray
-    checkpoint: Checkpoint | None = None
+    checkpoint: Stored | None
 
-    def begin(self) -> Batch:
-        """The batch, as far on as it was saved."""
+    def begin(self, archive: Any) -> Batch:
+        """The batch, as far on as it was saved. No other host reads the states of its runs."""
         if self.checkpoint is not None:
             try:
-                saved = self.checkpoint.rows_of(self.runs)
-                return Batch(self.program, self.runs, self.checkpoint.played, saved)
-            except (ValueError, KeyError) as error:
+                return Batch(self.program, self.runs, archive.snapshot(self.checkpoint, self.runs))
+            except ValueError as error:
                 message = f"{self.checkpoint.path} cannot be used ({error}), so its runs start anew"
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
         return Batch(self.program, self.runs)
 
 
 def jobs_left(
-    programs: list[Program], left: np.ndarray, checkpoints: list[Checkpoint]
+    programs: list[Program], left: np.ndarray, checkpoints: list[Stored], devices: tuple[int, ...]
 ) -> tuple[Iterator[Job], int]:
     """This host's share of the runs that are true in `left`, and the episodes that all have saved.
 
-    Only whole batches are ever saved, so the rest fall into the same batches as before. That is
-    what makes a resumed sweep bit-identical.
+    Hosts take batches in turn, each as large as its `devices` allow. Only whole batches are ever
+    saved, so the rest fall into the same batches as before, and round as they would have.
     """
-    fresh, resumed, saved = left.copy(), [], 0
+    turns = itertools.cycle(enumerate(devices))
+
+    def dealt(wanted: np.ndarray, checkpoint: Stored | None = None) -> Iterator[Job]:
+        for program in programs:
+            for runs in program.groups(wanted):
+                while len(runs):
+                    host, count = next(turns)
+                    batch, runs = np.split(runs, [count * program.kernel.width])
+                    if host == jax.process_index():
+                        yield Job(program, batch, checkpoint)
+
+    fresh, saved = left.copy(), 0
+    resumed: list[Job] = []
     for checkpoint in checkpoints:
+        runs = programs[0].design.find(checkpoint.cells, checkpoint.seeds)
         held = np.zeros_like(fresh)
-        held[checkpoint.runs[checkpoint.runs >= 0]] = True
+        held[runs[runs >= 0]] = True
         held &= fresh
         fresh &= ~held
         saved += checkpoint.played * int(held.sum())
-        resumed += [Job(p, runs, checkpoint) for p in programs for runs in p.cut(held)]
-    jobs = itertools.chain(resumed, (Job(p, runs) for p in programs for runs in p.cut(fresh)))
-    return itertools.islice(jobs, jax.process_index(), None, jax.process_count()), saved
+        resumed += dealt(held, checkpoint)
+    return itertools.chain(resumed, dealt(fresh)), saved
 
 
 class Crew:
     """The threads of one host."""
 
-    def __init__(self, jobs: Iterator[Job], table: Table, archive: Archive | None):
+    def __init__(self, jobs: Iterator[Job], table: Table, archive: Archive | Replay | None):
         self._jobs, self._table, self._archive = jobs, table, archive
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._played = 0
 
-    def finish(self, threads: int, meter: Meter) -> None:
+    def finish(self, threads: int, meter: Meter, signals: Signals) -> None:
         """Returns once every host is done. A signal or a fault on any host saves and stops all."""
-        with _deferred_signals() as caught, futures.ThreadPoolExecutor(threads) as pool:
-            workers = [pool.submit(self._work) for _ in range(threads)]
-            try:
-                stopped_by = self._watch(workers, caught, meter)
-            finally:
-                self._stop.set()
-        with hosts.together():
-            for worker in workers:
-                worker.result()
-        if stopped_by:
-            raise self._interruption(stopped_by)
+        with signals.deferring(signal.SIGINT):
+            with futures.ThreadPoolExecutor(threads) as pool:
+                workers = [pool.submit(self._work) for _ in range(threads)]
+                try:
+                    self._watch(workers, signals, meter)
+                finally:
+                    self._stop.set()
+            with hosts.together():
+                for worker in workers:
+                    worker.result()
 
-    def _watch(self, workers: list[futures.Future], caught: list[int], meter: Meter) -> int:
+    def _watch(self, workers: list[futures.Future], signals: Signals, meter: Meter) -> None:
         while True:
             busy = futures.wait(workers, WATCH_SECONDS).not_done
-            report = [self._played, len(busy), self._stop.is_set(), max(caught, default=0)]
-            played, working, failed, signals = hosts.gather(np.array(report)).T
+            report = [self._played, len(busy), self._stop.is_set() or signals.caught]
+            played, working, stopping = hosts.gather(np.array(report, np.int64)).T
             meter.show(int(played.sum()))
-            if failed.any() or signals.any():
+            if stopping.any():
                 self._stop.set()
             if not working.any():
-                return int(signals.max())
+                return
             if not busy:
                 time.sleep(WATCH_SECONDS / 10)
 
@@ -102,7 +112,7 @@ class Crew:
         try:
             try:
                 while not self._stop.is_set() and (job := self._next_job()) is not None:
-                    self._play(job.begin())
+                    self._play(job.begin(self._archive))
             finally:
                 if self._archive:
                     self._archive.flush()
@@ -116,6 +126,7 @@ class Crew:
 
     def _play(self, batch: Batch) -> None:
         archive, last_saved = self._archive, time.monotonic()
+        names = batch.program.design.cells_and_seeds(batch.runs)
         while True:
             played = batch.play()
             with self._lock:
@@ -126,40 +137,11 @@ class Crew:
                 break
             stopping = self._stop.is_set()
             if archive and (stopping or time.monotonic() - last_saved >= CHECKPOINT_SECONDS):
-                archive.checkpoint(batch.runs, batch.played, *batch.snapshot())
+                archive.checkpoint(*names, batch.snapshot())
                 last_saved = time.monotonic()
             if stopping:
                 return
         rows = batch.results()
         self._table.add(batch.runs, rows)
         if archive:
-            archive.add(batch.runs, rows)
-
-    def _interruption(self, number: int) -> BaseException:
-        message = f"the sweep was stopped by {signal.Signals(number).name}; " + (
-            "its work is saved, so run it again to continue"
-            if self._archive
-            else "with out, it could have been continued"
-        )
-        if number == signal.SIGINT:
-            return KeyboardInterrupt(message)
-        print(message, file=sys.stderr, flush=True)
-        if callable(theirs := signal.getsignal(number)):
-            theirs(number, None)
-        return SystemExit(128 + number)
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM in a list, so that neither lands in the middle of a save."""
-    caught: list[int] = []
-    before: dict[int, Any] = {}
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                before[number] = signal.signal(number, lambda number, _: caught.append(number))
-    try:
-        yield caught
-    finally:
-        for kept, handler in before.items():
-            signal.signal(kept, handler)
+            archive.add(*names, rows)
