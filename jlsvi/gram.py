@@ -4,13 +4,14 @@ An agent stacks one matrix for each step along a leading axis. `updated` works o
 the other methods on one matrix of it. `jlsvi.features.base` gives the shapes of codes and weights.
 """
 
+import dataclasses
 from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jlsvi.batching import read, repeat, write
 from jlsvi.data import Steps
@@ -62,6 +63,27 @@ class Gram(eqx.Module):
     root: Array  # Cᵀ
     log_det: Array  # log(det Λ / det λI)
     ridge: Array
+    units: Array | None  # [p]: column j has λ = ridge·units_j². None if the ridge was given.
+
+    def units_like(self, vector: Array) -> Array:
+        """The units of the column that each entry of `vector` belongs to."""
+        if self.units is None:
+            return jnp.ones_like(vector)
+        return jnp.broadcast_to(self.units, vector.shape)
+
+    def ridge_times(self, vector: Array) -> Array:
+        """λv."""
+        return self.ridge * self.units_like(vector) ** 2 * vector
+
+    def ridge_range(self) -> tuple[Array, Array]:
+        """The least and the largest λ of each matrix of a stack."""
+        if self.units is None:
+            return self.ridge, self.ridge
+        return self.ridge * self.units.min(-1) ** 2, self.ridge * self.units.max(-1) ** 2
+
+    def directions(self, dim: int) -> Array:
+        """d − trace(λΛ⁻¹): how many of the d weights the data fix, rather than the ridge."""
+        return jnp.maximum(dim - jnp.sum(self.root * self.ridge_times(self.root)), 0)
 
     @staticmethod
     def rows(steps: Steps) -> Array:
@@ -126,7 +148,32 @@ class Factored(Gram):
             read(self.root, address), self.rows(steps)
         )
         log_det = self.log_det.at[steps.designs].add(jnp.log1p(leverage))
-        return type(self)(self.root.at[address].set(roots), log_det, self.ridge), drops
+        root = self.root.at[address].set(roots)
+        return dataclasses.replace(self, root=root, log_det=log_det), drops
+
+    def with_units(self, units: Array) -> Self:
+        """The stack with larger `units`. Each λ that grows is one more rank-one update."""
+        assert self.units is not None
+        designs, size = self.units.shape
+        old = self.units[0]
+        extra = jnp.sqrt(self.ridge[0] * (units - old) * (units + old))
+        changed_first = lax.sort_key_val(extra == 0, indices(size))[1]
+
+        def one_column(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            row = jnp.where(indices(size) == read(changed_first, i), extra, 0)
+            roots, _, leverage = jax.vmap(rank_one_update, (0, None))(carry[0], row)
+            return roots, carry[1] + jnp.log1p(leverage)
+
+        roots = self.root.reshape(-1, size, size)
+        start = roots, jnp.zeros(len(roots), roots.dtype)
+        roots, growth = repeat(jnp.sum(extra > 0), one_column, start)
+        growth -= 2 * jnp.sum(jnp.log(units / old))  # that of det λ
+        return dataclasses.replace(
+            self,
+            root=roots.reshape(self.root.shape),
+            log_det=self.log_det + jnp.sum(growth.reshape(designs, -1), axis=1),
+            units=jnp.broadcast_to(units, self.units.shape),
+        )
 
 
 class DenseGram(Factored):
@@ -207,11 +254,11 @@ class DiagonalGram(Gram):
         visits = self.visits.at[address].add(steps.live.astype(np.int32))
         ridge, count = read(self.ridge, steps.design), read(visits, address).astype(self.root.dtype)
         leverage = jnp.where(steps.live, 1 / (count - 1 + ridge), 0)
-        new = type(self)(
+        new = dataclasses.replace(
+            self,
             root=self.root.at[address].set(1 / jnp.sqrt(count + ridge)),
             log_det=self.log_det.at[steps.designs].add(jnp.log1p(leverage)),
             visits=visits,
-            ridge=self.ridge,
         )
         return new, leverage / jnp.sqrt(1 + leverage)
 
@@ -230,12 +277,15 @@ class DiagonalGram(Gram):
         return read(weights, (..., codes))
 
 
-def empty(form: str, designs: int, shape: tuple[int, ...], ridge: Array) -> Gram:
-    """A stack of `designs` matrices λI, for weights of the given shape."""
+def empty(
+    form: str, designs: int, shape: tuple[int, ...], ridge: Array, units: Array | None = None
+) -> Gram:
+    """A stack of `designs` matrices that hold only the ridge, for weights of the given shape."""
     scale, log_det = 1 / jnp.sqrt(ridge), jnp.zeros(designs, ridge.dtype)
+    rest = log_det, log_det + ridge, None if units is None else jnp.tile(units, (designs, 1))
     if form == "one_hot":
         root = jnp.full((designs, *shape), scale)
-        return DiagonalGram(root, log_det, log_det + ridge, jnp.zeros(root.shape, np.int32))
-    root = scale * jnp.eye(shape[-1], dtype=ridge.dtype)
+        return DiagonalGram(root, *rest, jnp.zeros(root.shape, np.int32))
+    root = jnp.diag(jnp.full(shape[-1], scale if units is None else scale / units))
     stack = jnp.broadcast_to(root, (designs, *shape, shape[-1]))
-    return (DenseGram if form == "dense" else BlockGram)(stack, log_det, log_det + ridge)
+    return (DenseGram if form == "dense" else BlockGram)(stack, *rest)

@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlsvi import checks
+from jlsvi.migrations import from_format_1
 from jlsvi.precision import Tree, float64_scope
 
-FORMAT = 1
+FORMAT = 2
 # The name of a leaf starts with "." or "[", so this is never one.
 FORMAT_ENTRY = "jlsvi_state_format"
 
@@ -65,6 +66,7 @@ def unflatten_arrays(arrays: Mapping[str, np.ndarray], like: Tree) -> Tree:
         like: A tree of the same structure. Its leaves may be `jax.ShapeDtypeStruct`s.
     """
     leaves = _named_leaves(like)
+    arrays = from_format_1(arrays, leaves)
     if missing := [name for name in leaves if name not in arrays]:
         raise ValueError(f"{missing[0]} is expected but was not saved")
     if unexpected := [name for name in arrays if name not in leaves]:
@@ -139,7 +141,7 @@ def load_state(path: str | os.PathLike, like: Tree) -> Tree:
     version = np.asarray(arrays.pop(FORMAT_ENTRY, None)).tolist()
     if version is None:
         raise ValueError(f"{path} was not written by jlsvi.save_state")
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise ValueError(f"{path} has format {version}, but this jlsvi reads {FORMAT}; upgrade it")
     try:
         return unflatten_arrays(arrays, like)

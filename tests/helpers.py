@@ -47,7 +47,8 @@ def assert_close(actual, expected, tolerance=1e-9):
     """Within `tolerance` times max(1, |expected|)."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape
-    assert np.max(np.abs(actual - expected) / np.maximum(1, np.abs(expected))) <= tolerance
+    error = np.max(np.abs(actual - expected) / np.maximum(1, np.abs(expected)))
+    assert error <= tolerance, f"off by {error:g}"
 
 
 def over_seeds(agent, env, episodes, seeds, **options):

@@ -66,6 +66,11 @@ def transitions_of(episodes):
     return np.array(rows, float).reshape(-1, 6)
 
 
+def default_ridge(problem):
+    """One λ for each column."""
+    return 1e-6 * np.max(problem.features**2, axis=(0, 1, 2))
+
+
 def ridge_fit(design, targets, ridge, queries):
     """Predictions and widths at `queries`, by QR of the design with its ridge rows."""
     dim = design.shape[1]

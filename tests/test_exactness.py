@@ -17,10 +17,9 @@ from jlsvi.memory.statistics import Flows, Successors
 def test_q_agrees_after_300_episodes(dim, clip):
     problem = reference.random_problem(0, 6, 3, dim, 4)
     episodes, spec = reference.random_episodes(problem, 300, 1), env_of(problem).spec
-    default_ridge = 1e-6 * np.max(np.sum(problem.features**2, -1))
-    for ridge, tolerance in (1.0, 1e-9), (default_ridge, 1e-6):
+    for ridge, tolerance in (1.0, 1e-9), (reference.default_ridge(problem), 1e-6):
         beta = 3.0 if clip == "horizon" and dim else 0.7
-        agent = jlsvi.lsvi_ucb(beta, None if ridge < 1 else ridge, clip=clip)
+        agent = jlsvi.lsvi_ucb(beta, None if np.ndim(ridge) else ridge, clip=clip)
         q, scores = reference.lsvi(problem, episodes, beta, ridge, clip=clip)
         assert np.mean(q == scores) >= 0.5
         assert_close(table(agent, taught(agent, spec, episodes)), q, tolerance)

@@ -1,4 +1,4 @@
-"""The exploration rules: the tuned bonus, the randomised baselines, and a user's own."""
+"""The exploration rules: the default bonus, the randomised baselines, and a user's own."""
 
 import equinox as eqx
 import jax
@@ -18,12 +18,13 @@ KEY = jax.random.key(0)
     [(6, 4, None, False), (7, None, None, False), (60, 4, 25, False), (6, 4, None, True)],
     ids=["dense", "sparse one-hot", "replay", "shared"],
 )
-def test_tuned_bonus_follows_its_formula(states, dim, capacity, shared):
+def test_the_default_bonus_follows_its_formula(states, dim, capacity, shared):
     problem = reference.random_problem(0, states, 2, dim, 3, successors=2, ends=True)
     episodes, ridge = reference.random_episodes(problem, 25, 0), 1e-2
     rows, features = reference.transitions_of(episodes), problem.features[0]
     low, high = problem.reward_range
-    values, sigma, log, expected = np.zeros(states), 0.0, np.log(27), []
+    values, sigma, expected = np.zeros(states), 0.0, []
+    best, pooled = rows[:, 3].max(), 3 if shared else 1
     for h in (2, 1, 0):
         data = rows if shared else rows[rows[:, 0] == h]
         _, state, action, _, following, ended = data.T.astype(int)
@@ -32,13 +33,17 @@ def test_tuned_bonus_follows_its_formula(states, dim, capacity, shared):
             data[:, 3] + 0.9 * ~(ended > 0) * values[following],
         )
         fit, width = reference.ridge_fit(design, targets, ridge, features)
-        weights = np.linalg.solve(
-            design.T @ design + ridge * np.eye(design.shape[1]), targets @ design
-        )
-        unexplained = np.sum((targets - design @ weights) ** 2) + ridge * weights @ weights
-        freedom = len(design) - np.sum(width[state, action] ** 2)
-        sigma = max(sigma, np.sqrt(unexplained / (1 + freedom)))
-        bonus = 0.2 * sigma * np.sqrt(log) * np.minimum(width, 1) + 0.004 * high * log * width**2
+        inverse = np.linalg.inv(design.T @ design + ridge * np.eye(design.shape[1]))
+        weights = inverse @ (targets @ design)
+        unexplained = np.sum((targets - design @ weights) ** 2)
+        unexplained -= ridge**2 * weights @ inverse @ weights
+        directions = np.sum(width[state, action] ** 2)
+        sigma = max(sigma, np.sqrt(max(unexplained, 0) / (1 + len(design) - directions)))
+        s, m = sigma / 3 ** (1 / 3), max(directions, 1)
+        stake = best + min(high - best, 2 * best + (high - best) / (1 + 25 / m / 3))
+        luck = 1.2 * stake * pooled**0.75 / (3 * m ** (2 / 3))
+        doubt = (1 + 25 * pooled / m) ** 0.25 * (0.6 * s + luck)
+        bonus = 0.9 * s * np.minimum(width, 1) + doubt * width**2
         expected.insert(0, fit + bonus)
         values = np.clip(expected[0].max(1), low, high * np.sum(0.9 ** np.arange(3 - h)))
     agent = jlsvi.lsvi_ucb(ridge=ridge, shared=shared, discount=0.9)
@@ -127,7 +132,7 @@ def test_actions_follow_the_policy_even_from_plain_keys():
 def test_ties(ties, expected):
     # Action 0 was tried and is clipped too; 1 and 2 are untried; rotation adds rounding noise.
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0]
-    agent, spec = jlsvi.lsvi_ucb(0.3, ties=ties), jlsvi.Spec(1, 4, rotation[None], (0, 1))
+    agent, spec = jlsvi.lsvi_ucb(0.3, 1e-6, ties=ties), jlsvi.Spec(1, 4, rotation[None], (0, 1))
     state = taught(agent, spec, [([0, 0], [0], [0.9]), ([0, 0], [3], [0.1])])
     assert_close(agent.policy(state, 0, 0), expected)
 

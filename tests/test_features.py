@@ -9,8 +9,8 @@ from helpers import assert_close
 
 import jlsvi
 from jlsvi import features
-from jlsvi.agents.initial import RELATIVE_RIDGE, default_ridge
 from jlsvi.features.fourier import smoothest_waves
+from jlsvi.ridge import RELATIVE_RIDGE
 
 KEY = jax.random.key(0)
 LOW, HIGH = np.array([-1.2, 0.1]), np.array([0.6, 0.3])
@@ -82,8 +82,9 @@ def test_the_longest_feature_vector_has_length_one(make, x64):
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_the_default_ridge(name, dtype):
     spec = jlsvi.Spec(2, 2, MAKERS[name](LOW, HIGH), (0, 1), obs=POINTS[0]).astype(dtype)
-    with jax.enable_x64(True):
-        ridge = default_ridge(spec, jnp.zeros(3, dtype))
+    agent = jlsvi.lsvi_ucb(dtype=dtype)
+    widths = np.asarray(agent.widths(agent.plan(agent.init(spec, 1), KEY), 0, POINTS[0]))
+    ridge = np.sum(np.asarray(spec.features(POINTS[0])) ** 2) / widths[0] ** 2
     expected = 1e-3 if name == "fourier" else RELATIVE_RIDGE[dtype]
     assert_close(np.asarray(ridge) / expected, 1, 1e-6)
 

@@ -50,7 +50,7 @@ def test_fit_equals_observing_one_by_one_and_carries_on(form, shared):
 
 def test_fit_is_exact_on_rank_deficient_features_at_the_default_ridge():
     problem = reference.random_problem(1, 3, 2, 9, 2)
-    episodes, ridge = logged(problem, 300), 1e-6 * np.max(np.sum(problem.features**2, -1))
+    episodes, ridge = logged(problem, 300), reference.default_ridge(problem)
     agent = jlsvi.pevi(0.5)
     expected, scores = reference.lsvi(problem, episodes, -0.5, ridge)
     assert np.mean(expected == scores) > 0.5

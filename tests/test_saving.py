@@ -1,4 +1,4 @@
-"""Saving and loading. `python tests/test_saving.py` writes the stored state of a new format."""
+"""Saving and loading."""
 
 import os
 from pathlib import Path
@@ -168,12 +168,7 @@ def test_a_batch_of_states(tmp_path):
     assert_identical(jlsvi.load_state(tmp_path / "x", jlsvi.stack([fresh_state()] * 2)), batch)
 
 
-def test_every_stored_format_loads_and_carries_on():
+def test_a_format_1_state_with_feature_parameters_loads_and_carries_on():
     expected = table(AGENT, after(fresh_state(), range(4)), "scores", PROBES)
-    for version in range(1, saving.FORMAT + 1):
-        loaded = jlsvi.load_state(STORED / f"format-{version}.npz", fresh_state())
-        assert_close(table(AGENT, after(loaded, range(2, 4)), "scores", PROBES), expected)
-
-
-if __name__ == "__main__":
-    jlsvi.save_state(STORED / f"format-{saving.FORMAT}.npz", after(fresh_state(), range(2)))
+    loaded = jlsvi.load_state(STORED / "format-1.npz", fresh_state())
+    assert_close(table(AGENT, after(loaded, range(2, 4)), "scores", PROBES), expected)

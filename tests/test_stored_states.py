@@ -25,7 +25,9 @@ def test_every_format_has_its_states():
 @pytest.mark.parametrize("name", CASES)
 def test_a_stored_state_answers_as_it_did_and_carries_on(folder, name):
     agent, spec = (make() for make in CASES[name])
-    fresh, tolerance = agent.init(spec, CAPACITY), 1e-4 if "float32" in name else 1e-9
+    # A Langevin chain keeps its float32 draws, whose last digit depends on how they were compiled.
+    tolerance = {"dense-float32": 1e-4, "langevin": 1e-6}.get(name, 1e-9)
+    fresh = agent.init(spec, CAPACITY)
     loaded = jlsvi.load_state(folder / f"{name}.npz", fresh)
     assert_close(scores(agent, loaded), stored_scores(folder, name), tolerance)
     carried_on = after(agent, loaded, range(SAVED_AFTER, CAPACITY))

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jlsvi import devices
 from jlsvi.agents.exploration import Step
-from jlsvi.agents.greedy import best_actions, clip_bounds
+from jlsvi.agents.greedy import best_actions, clip_bounds, tie_scale
 from jlsvi.agents.state import Drift, Plan, State
 from jlsvi.batching import at, batch_max, read, repeat, select
 from jlsvi.gram import Factored, lowered
@@ -44,7 +44,9 @@ class StepValues(NamedTuple):
     def of(cls, agent: "LSVI", spec: Spec, plan: Plan, h: Array) -> "StepValues":
         """Step `h` of `plan`."""
         key = jax.random.fold_in(jax.random.wrap_key_data(plan.key_data, impl="threefry2x32"), h)
-        step = Step(h, spec.horizon, plan.episodes, key, spec.reward_scale, at(plan.notes, h))
+        size = jnp.where(plan.reward_size > 0, plan.reward_size, spec.reward_scale)
+        rewards = spec.reward_scale, size, plan.headroom
+        step = Step(h, spec.horizon, plan.episodes, key, *rewards, at(plan.notes, h))
         return cls(agent, step, *at((plan.low, plan.high), h))
 
     def unclipped(self, fits: Array, widths: Array | None) -> tuple[Array, Array]:
@@ -65,7 +67,8 @@ class StepValues(NamedTuple):
         ties = self.agent.ties
         # Clipping keeps the order, so the best unclipped score is among the best Q.
         ranked = scores if ties == "score" else self.clip(scores)
-        best = best_actions(ranked, self.step.reward_scale, first=ties == "first")
+        scale = tie_scale(self.step.reward_scale, self.step.reward_size)
+        best = best_actions(ranked, scale, first=ties == "first")
         return self.agent.exploration.odds(best, scores, self.step).astype(scores.dtype)
 
 
@@ -94,6 +97,8 @@ def backward_pass(
         episodes=state.episodes,
         log_det=state.gram.log_det,
         serial=state.plan.serial + 1,
+        reward_size=state.paid.size(spec),
+        headroom=state.paid.headroom(spec),
     )
 
     @jax.named_scope("backward_step")

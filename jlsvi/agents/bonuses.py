@@ -1,28 +1,29 @@
 """The agents that add a multiple of the width, or subtract one."""
 
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jlsvi import checks
+from jlsvi.agents.experience import experience
 from jlsvi.agents.exploration import Exploration, Regression, Step
 from jlsvi.agents.lsvi import LSVI
 
 
-class Bonus(Exploration):
-    """Adds a bonus to what is backed up and acted on: β·width, or one tuned by the data.
+class Optimism(NamedTuple):
+    """One step's default bonus: per_width·min(width, 1) + per_squared_width·width²."""
 
-    The tuned bonus keeps σ in its notes: the largest residual spread of this step and all later
-    ones. A step's own spread would not do. It fades while a stuck agent repeats a deterministic
-    action there, and with it the reason to try anything else.
-    """
+    spread: Any  # σ
+    per_width: Any
+    per_squared_width: Any
+
+
+class WidthRule(Exploration):
+    """A multiple β of the width, or with `beta=None` an amount that follows the data."""
 
     beta: Any  # a scalar, or None
-
-    noise_weight: ClassVar[float] = 0.2
-    novelty_weight: ClassVar[float] = 0.004
 
     def __init__(self, beta: ArrayLike | None = None):
         self.beta = None if beta is None else checks.non_negative("beta", beta)
@@ -31,25 +32,40 @@ class Bonus(Exploration):
     def needs_residuals(self) -> bool:
         return self.beta is None
 
+
+def _noise(regression: Regression, step: Step, later_noise: Array) -> Array:
+    """σ: the largest residual spread of this step and all later ones.
+
+    A step's own spread would not do. It fades while a stuck agent repeats a deterministic action
+    there, and with it the reason to try anything else.
+    """
+    # The targets hold the bonuses of untried actions, which must not feed back.
+    value_span = (step.horizon - step.h) * step.reward_size
+    return jnp.maximum(jnp.minimum(regression.spread, value_span), later_noise)
+
+
+class Bonus(WidthRule):
+    """Adds a bonus to what is backed up and acted on. `lsvi_ucb` gives the default's formula."""
+
     def initial_notes(self, weights: Array) -> Any:
-        return 0.0 if self.beta is None else None
+        return Optimism(0.0, 0.0, 0.0) if self.beta is None else None
 
     def weights(self, regression: Regression, step: Step) -> tuple[Array, Any]:
         if self.beta is not None:
             return super().weights(regression, step)
-        # Without a clip the targets hold bonuses of any size, which must not feed back.
-        value_span = (step.horizon - step.h) * step.reward_scale
-        spread = jnp.minimum(regression.spread, value_span)
-        return regression.solution[None], jnp.maximum(spread, regression.later_notes)
+        sigma, H = _noise(regression, step, regression.later_notes.spread), step.horizon
+        m, visits, stake = experience(regression, step)
+        pooled, noise = regression.pooled_steps, sigma / H ** (1 / 3)
+        luck = 1.2 * stake * pooled**0.75 / (H * jnp.cbrt(m * m))
+        doubt = jnp.sqrt(jnp.sqrt(visits)) * (0.6 * noise + luck)
+        return regression.refined[None], Optimism(sigma, 0.9 * noise, doubt)
 
     def bonus(self, width: Array, step: Step) -> Array:
         """The size of the bonus."""
         if self.beta is not None:
             return self.beta * width
-        log_episodes = jnp.log(2 + step.episodes.astype(width.dtype))
-        per_noise = self.noise_weight * step.notes * jnp.sqrt(log_episodes)
-        per_novelty = self.novelty_weight * step.reward_scale * log_episodes
-        return per_noise * jnp.minimum(width, 1) + per_novelty * width**2
+        _, per_width, per_squared_width = step.notes
+        return per_width * jnp.minimum(width, 1) + per_squared_width * width**2
 
     def values(self, fit: Array, width: Array, step: Step) -> tuple[Array, Array]:
         optimistic = fit + self.bonus(width, step)
@@ -63,14 +79,28 @@ class ActionBonus(Bonus):
         return fit, fit + self.bonus(width, step)
 
 
-class Penalty(Bonus):
-    """Subtracts the bonus. A lower bound needs more of it than exploration does."""
+class Penalty(WidthRule):
+    """Subtracts what the fit may be off by. The default keeps σ in its notes."""
 
-    noise_weight: ClassVar[float] = 1.5
-    novelty_weight: ClassVar[float] = 0.05
+    def initial_notes(self, weights: Array) -> Any:
+        return 0.0 if self.beta is None else None
+
+    def weights(self, regression: Regression, step: Step) -> tuple[Array, Any]:
+        if self.beta is not None:
+            return super().weights(regression, step)
+        return regression.refined[None], _noise(regression, step, regression.later_notes)
+
+    def penalty(self, width: Array, step: Step) -> Array:
+        """The size of the penalty."""
+        if self.beta is not None:
+            return self.beta * width
+        log_episodes = jnp.log(2 + step.episodes.astype(width.dtype))
+        per_width = 1.5 * step.notes * jnp.sqrt(log_episodes)
+        per_squared_width = 0.05 * step.reward_size * log_episodes
+        return per_width * jnp.minimum(width, 1) + per_squared_width * width**2
 
     def values(self, fit: Array, width: Array, step: Step) -> tuple[Array, Array]:
-        pessimistic = fit - self.bonus(width, step)
+        pessimistic = fit - self.penalty(width, step)
         return pessimistic, pessimistic
 
 
@@ -87,10 +117,14 @@ def lsvi_ucb(beta: ArrayLike | None = None, ridge: ArrayLike | None = None, **op
 
     Args:
         beta: The scale of the bonus. `None` sizes the bonus from the data instead, by an empirical
-            rule that the theorem does not cover: 0.2·σ·√L·min(width, 1) + 0.004·R·L·width². Here σ
-            is the largest residual spread from this step on, R the span of the rewards, and
-            L = log(2 + episodes).
-        ridge: λ. The default is 1e-6 times the largest squared feature norm.
+            rule that the theorem does not cover:
+
+                0.9·s·min(width, 1) + n^(1/4)·(0.6·s + 1.2·R·p^(3/4)/(H·m^(2/3)))·width²
+
+            s is the largest residual spread from this step on, over H^(1/3); R is what one step may
+            pay; m counts the directions that have data, and n the visits to each; and p is H if the
+            steps share a design, and else 1. As n grows, whatever looks poor is tried again.
+        ridge: λ. By default each column has its own, 1e-6 times its squared size.
         **options: `clip`, `ties`, `shared`, `discount`, `switch` and `dtype`; see `jlsvi.lsvi`.
 
     Example:
@@ -118,7 +152,10 @@ def pevi(beta: ArrayLike | None = None, ridge: ArrayLike | None = None, **option
     """Pessimistic value iteration (Jin, Yang and Wang, 2021), for logged data: see `jlsvi.fit`.
 
     It is `lsvi_ucb` with the bonus subtracted, so that with a β that covers the errors of the fit
-    its values are lower bounds. `beta=None` is the empirical rule of `lsvi_ucb` with the weights
-    1.5 and 0.05. Run online, it avoids whatever it has not tried.
+    its values are lower bounds. Run online, it avoids whatever it has not tried.
+
+    `beta=None` subtracts 1.5·σ·√L·min(width, 1) + 0.05·R·L·width², which is empirical. σ is the
+    largest residual spread from this step on, R the size of the rewards seen, and
+    L = log(2 + episodes).
     """
     return LSVI(Penalty(beta), ridge, **options)

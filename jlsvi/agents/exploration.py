@@ -16,7 +16,9 @@ class Step(NamedTuple):
     horizon: int
     episodes: Array  # how many had been observed when the plan was made
     key: Array  # one for each plan and step
-    reward_scale: Array  # the span of one step's reward
+    reward_scale: Array  # the span of one step's reward, as stated
+    reward_size: Array  # the best reward seen, or the usual cost; a penalty does not change it
+    headroom: Array  # how far the stated range goes beyond the best reward seen
     notes: Any  # what `Exploration.weights` returned for this step
 
 
@@ -32,6 +34,8 @@ class Regression(NamedTuple):
 
     gram: Gram  # Λ, with `solve`, `whiten`, `colour` and `times`
     moment: Array  # Σφy
+    directions: Array  # d − trace(λΛ⁻¹), the number of weights that the data have fixed
+    pooled_steps: int  # how many steps of an episode feed it: 1, or H if they share a design
     later_notes: Any  # the rule's notes for step h + 1; its initial notes at the last step
     residuals: Residuals | None  # if the rule `needs_residuals`
     matrix: Array | None  # Λ itself, for `gram.times`, if the rule `needs_matrix`
@@ -42,11 +46,25 @@ class Regression(NamedTuple):
         return self.gram.solve(self.moment)
 
     @property
+    def refined(self) -> Array:
+        """`solution`, without the pull of a default ridge. A huge weight would bias the others."""
+        if self.gram.units is None:
+            return self.solution
+        fit, pull = self._whitened_fit_and_pull()
+        return self.gram.colour(fit + pull)
+
+    def _whitened_fit_and_pull(self) -> tuple[Array, Array]:
+        fit = self.gram.whiten(self.moment)
+        return fit, self.gram.whiten(self.gram.ridge_times(self.gram.colour(fit)))
+
+    @property
     def spread(self) -> Array:
-        """The deviation of y about the fit: √((Σ(y − ⟨w, φ⟩)² + λ‖w‖²) / (1 + freedom))."""
+        """The deviation of y about the least-squares fit: √(Σ residuals² / (1 + freedom))."""
         if self.residuals is None:
             raise ValueError("a rule that reads the spread must say that it needs_residuals")
-        unexplained = self.residuals.squares - jnp.sum(self.gram.whiten(self.moment) ** 2)
+        # The ridge's pull is taken out to second order, or a large weight would look like noise.
+        fit, pull = self._whitened_fit_and_pull()
+        unexplained = self.residuals.squares - jnp.sum(fit * (fit + pull) + pull**2)
         return jnp.sqrt(jnp.maximum(unexplained, 0) / (1 + self.residuals.freedom))
 
 

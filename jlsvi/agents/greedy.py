@@ -13,6 +13,8 @@ TIES = ("score", "random", "first")
 
 # Values tie when they differ by less than this share of the best value, or of the reward scale.
 TIE_TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
+# A penalty or a loose range stretches that scale to at most this many times the rewards' size.
+MAX_STRETCH = {"float64": 1e3, "float32": 10.0}
 
 
 def clip_bounds(clip: str, spec: Spec, discount: Array) -> tuple[Array, Array]:
@@ -26,6 +28,11 @@ def clip_bounds(clip: str, spec: Spec, discount: Array) -> tuple[Array, Array]:
     low, high = spec.reward_range
     # An episode may also end after this one step.
     return jnp.minimum(low, low * steps_left), jnp.maximum(high, high * steps_left)
+
+
+def tie_scale(stated_span: Array, reward_size: Array) -> Array:
+    """The scale of the rewards, for `best_actions`."""
+    return jnp.minimum(stated_span, MAX_STRETCH[reward_size.dtype.name] * reward_size)
 
 
 def best_actions(values: Array, reward_scale: Array, first: bool = False) -> Array:

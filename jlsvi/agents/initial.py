@@ -1,4 +1,4 @@
-"""The state of an LSVI agent before any data: which forms it takes, and its default ridge."""
+"""The state of an LSVI agent before any data, and which forms it takes."""
 
 import functools
 from typing import TYPE_CHECKING
@@ -12,22 +12,14 @@ from jlsvi import gram as grams
 from jlsvi import memory as memories
 from jlsvi.agents.backward import StepValues, first_notes
 from jlsvi.agents.exploration import Residuals
-from jlsvi.agents.state import Drift, Plan, State
-from jlsvi.precision import float64_scope, rounding_carrier
+from jlsvi.agents.rewards import RewardTally
+from jlsvi.agents.state import Drift, Plan, State, ridge_matrix
+from jlsvi.precision import float64_scope, floats, rounding_carrier
+from jlsvi.ridge import RELATIVE_RIDGE, first_units
 from jlsvi.spec import Spec
 
 if TYPE_CHECKING:
     from jlsvi.agents.lsvi import LSVI
-
-# The default ridge, in units of the squared feature norm. An untried action's value is
-# β·‖φ‖/√λ, so the textbook λ = 1 is not optimistic at any β small enough to learn with.
-RELATIVE_RIDGE = {"float64": 1e-6, "float32": 1e-4}
-
-
-def default_ridge(spec: Spec, code: Array) -> Array:
-    """The ridge that `ridge=None` stands for, given the code of the example observation."""
-    norm = spec.features.norm(code).astype(spec.dtype)
-    return RELATIVE_RIDGE[spec.dtype.name] * jnp.where(norm > 0, norm, 1) ** 2
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -42,8 +34,11 @@ def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
         designs = 1 if agent.shared else spec.horizon
         size = spec.num_states if spec.num_states and form == "one_hot" else len(code)
         shape = (size,) if form == "dense" else (spec.num_actions, size)
-        ridge = default_ridge(spec, code) if agent.ridge is None else agent.ridge
-        gram = grams.empty(form, designs, shape, ridge.astype(spec.dtype))
+        ridge = floats(
+            RELATIVE_RIDGE[agent.dtype] if agent.ridge is None else agent.ridge, spec.dtype
+        )
+        units = first_units(spec, code) if agent.ridge is None else None
+        gram = grams.empty(form, designs, shape, ridge, units)
         memory = memories.empty(spec, designs, shape, code, capacity, rule.needs_residuals)
         rewards = jnp.zeros((designs, *shape), spec.dtype)
         notes = first_notes(agent, rewards[0])
@@ -62,6 +57,8 @@ def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
             episodes=zero,
             log_det=jnp.full(designs, -jnp.inf, spec.dtype),
             serial=zero,
+            reward_size=jnp.zeros((), spec.dtype),
+            headroom=jnp.zeros((), spec.dtype),
         )
 
         drift, lowers_widths = None, rule.needs_widths and agent.plans_after_each_update
@@ -69,9 +66,21 @@ def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
             never_filled = jnp.full(designs, jnp.inf, spec.dtype)
             drift = Drift(rewards, jnp.zeros(designs, np.int32), gram, never_filled)
         residuals = Residuals(gram.log_det, gram.log_det) if rule.needs_residuals else None
-        matrix = jnp.where(gram.root == 0, 0, gram.ridge[0]) if rule.needs_matrix else None
-        lost = rounding_carrier(rewards)
-        state = State(spec, gram, rewards, lost, residuals, matrix, memory, drift, plan, zero, zero)
+        state = State(
+            spec=spec,
+            gram=gram,
+            directions=gram.log_det,
+            rewards=rewards,
+            rewards_lost=rounding_carrier(rewards),
+            paid=RewardTally.empty(spec.dtype),
+            residuals=residuals,
+            matrix=ridge_matrix(gram) if rule.needs_matrix else None,
+            memory=memory,
+            drift=drift,
+            plan=plan,
+            episodes=zero,
+            status=zero,
+        )
 
         # Only the rule knows how many weight vectors it keeps.
         regression = state.regression(zero, memory.nothing_ahead(rewards[0]), notes)

@@ -16,7 +16,7 @@ from jlsvi.agents.backward import StepValues
 from jlsvi.agents.exploration import Exploration
 from jlsvi.agents.greedy import CLIPS, TIES, draw_action
 from jlsvi.agents.initial import initial_state
-from jlsvi.agents.state import State, learn
+from jlsvi.agents.state import State, learn, with_ridge_for
 from jlsvi.batching import at, read
 from jlsvi.data import Episode
 from jlsvi.precision import NAN, astype, float64_scope, floats
@@ -32,7 +32,7 @@ class LSVI(Module):
 
     Args:
         exploration: The rule that turns each step's regression into action values.
-        ridge: λ in Λ = λI + Σφφᵀ. The default is small, and scales with the squared feature norm.
+        ridge: λ in Λ = λI + Σφφᵀ. By default each column has its own: 1e-6 times its squared size.
         clip: `"range"` keeps Q within what the remaining steps can pay, `"horizon"` is the paper's
             min(Q, H), and `"none"` leaves Q alone.
         ties: Among the actions with the top Q, `"score"` takes the highest unclipped value and
@@ -217,7 +217,7 @@ class LSVI(Module):
     def _learn(self, state: State, transitions: data.Transitions, is_episode: bool) -> State:
         steps, status = data.encode(state.spec, transitions, self.shared, chained=is_episode)
         with float64_scope():
-            state = state._replace(status=state.status | status)
+            state = with_ridge_for(state._replace(status=state.status | status), steps)
             if is_episode and not self.shared:
                 return learn(state, steps._replace(in_order=True))
             one_by_one = jax.tree.map(lambda x: x[:, None], steps)

@@ -9,15 +9,21 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jlsvi import checks
+from jlsvi.agents.experience import experience
 from jlsvi.agents.exploration import Exploration, Regression, Step
 from jlsvi.agents.lsvi import LSVI
 from jlsvi.precision import normal
 from jlsvi.reductions import weighted_sum
 
-# The default σ of the drawn weights, in units of the reward scale.
-RELATIVE_SIGMA = 0.1
+# The default σ of a bandit's drawn weights, in units of what one step may pay.
+RELATIVE_SIGMA = 0.4
 # Drawing the noise of many Langevin steps at once halves their time, but takes memory.
 MAX_DRAWS_TOGETHER = 32
+
+
+def default_sigma(regression: Regression, step: Step) -> Array:
+    """The H steps' draws add up to the deviation of a bandit's one."""
+    return RELATIVE_SIGMA * experience(regression, step).stake / step.horizon**0.5
 
 
 class Randomised(Exploration):
@@ -53,7 +59,7 @@ class Gaussian(Randomised):
 
     def weights(self, regression: Regression, step: Step) -> tuple[Array, None]:
         gram, moment = regression.gram, regression.moment
-        sigma = RELATIVE_SIGMA * step.reward_scale if self.sigma is None else self.sigma
+        sigma = default_sigma(regression, step) if self.sigma is None else self.sigma
         noise = sigma * normal(step.key, (self.draws, *moment.shape), moment.dtype)
         return jax.vmap(gram.colour)(gram.whiten(moment)[None] + noise), None
 
@@ -86,9 +92,11 @@ class Langevin(Randomised):
 
         gram, moment, matrix = regression.gram, regression.moment, regression.matrix
         assert matrix is not None
-        # Scaled by its absolute row sums, Λ has no eigenvalue above 1 (Gershgorin).
-        rate = self.step_size / gram.times(jnp.abs(matrix), jnp.ones_like(moment))
-        temperature = 2 * (RELATIVE_SIGMA * step.reward_scale) ** 2
+        # Scaled by its absolute row sums, Λ has no eigenvalue above 1 (Gershgorin). The sums and
+        # the notes are in the units of the columns, or the small columns would stay frozen.
+        units = gram.units_like(moment)
+        rate = self.step_size / (units * gram.times(jnp.abs(matrix), 1 / units))
+        temperature = 2 * default_sigma(regression, step) ** 2
         if self.inverse_temperature is not None:
             temperature = 1 / self.inverse_temperature
         descent, deviation = optax.sgd(rate), jnp.sqrt(2 * rate * temperature)
@@ -104,8 +112,8 @@ class Langevin(Randomised):
 
         together = max(n for n in range(1, MAX_DRAWS_TOGETHER + 1) if self.steps % n == 0)
         keys = jax.random.split(step.key, self.steps).reshape(-1, together)
-        weights, _ = lax.scan(some_steps, step.notes, keys)
-        return weights[None], weights
+        weights, _ = lax.scan(some_steps, step.notes / units, keys)
+        return weights[None], weights * units
 
 
 def epsilon_greedy(
@@ -125,7 +133,7 @@ def rlsvi(sigma: ArrayLike | None = None, ridge: ArrayLike | None = None, **opti
     no clip, unless the options ask for one.
 
     Args:
-        sigma: σ. The default is 0.1 times the span of the rewards.
+        sigma: σ. The default is 0.4·R/√H, with the R of `lsvi_ucb`: what one step may pay.
         ridge: λ in Λ. The paper's prior precision is λ/σ².
         **options: Those of `jlsvi.lsvi`.
     """

@@ -8,12 +8,14 @@ import numpy as np
 from jax import Array
 
 from jlsvi.agents.exploration import Regression, Residuals
-from jlsvi.batching import at, read
+from jlsvi.agents.rewards import RewardTally
+from jlsvi.batching import at, repeat
 from jlsvi.checks import is_traced
 from jlsvi.data import Steps
-from jlsvi.gram import Factored, Gram
+from jlsvi.gram import DiagonalGram, Factored, Gram
 from jlsvi.memory import Memory, Replay
 from jlsvi.precision import add_at, dot, float64_scope
+from jlsvi.ridge import units_in
 from jlsvi.spec import Spec
 
 # A cached squared width keeps the rounding error of the size it had when it was last computed
@@ -34,6 +36,8 @@ class Plan(NamedTuple):
     episodes: Array
     log_det: Array  # [D]
     serial: Array  # how many plans there have been
+    reward_size: Array  # see `RewardTally`
+    headroom: Array
 
 
 class Drift(NamedTuple):
@@ -68,8 +72,10 @@ class State(NamedTuple):
 
     spec: Spec
     gram: Gram  # [D, ...]
+    directions: Array  # [D], see `Gram.directions`
     rewards: Array  # [D, *weights], Σφr
     rewards_lost: Array | None  # see `add_at`
+    paid: RewardTally
     residuals: Residuals | None  # [D], with the squares of the rewards alone
     matrix: Array | None  # Λ, laid out like `gram.root`
     memory: Memory
@@ -97,13 +103,48 @@ class State(NamedTuple):
 
     def regression(self, design: Array, ahead: Any, later_notes: Any) -> Regression:
         """One of the D regressions, given what the memory made of the next step's values."""
-        gram, rewards, residuals, matrix = at(
-            (self.gram, self.rewards, self.residuals, self.matrix), design
+        gram, directions, rewards, residuals, matrix = at(
+            (self.gram, self.directions, self.rewards, self.residuals, self.matrix), design
         )
         moment, squares = self.memory.sums(rewards, ahead, design)
         if residuals is not None and squares is not None:
             residuals = residuals._replace(squares=residuals.squares + squares)
-        return Regression(gram, moment, later_notes, residuals, matrix)
+        pooled = self.spec.horizon // len(self.rewards)
+        return Regression(gram, moment, directions, pooled, later_notes, residuals, matrix)
+
+
+def ridge_matrix(gram: Gram) -> Array:
+    """The ridge's part of each Λ of a stack, laid out like its `root`."""
+    diagonal = jax.vmap(lambda one: one.ridge_times(jnp.ones_like(one.root)))(gram)
+    return diagonal if isinstance(gram, DiagonalGram) else jnp.tril(jnp.triu(diagonal))
+
+
+def with_ridge_for(state: State, steps: Steps) -> State:
+    """Raises the default ridge of the columns that are larger in `steps` than they had been."""
+    gram, spec = state.gram, state.spec
+    if gram.units is None or spec.features.units(spec.dtype) is not None:
+        return state
+    old, measured = gram.units[0], units_in(steps, gram.ridge[0])
+    grows = measured > 2 * old
+
+    def raised(_: Array, learned: tuple) -> tuple:
+        gram, directions, matrix = learned
+        new = gram.with_units(jnp.where(grows, measured, old))
+        fixed = jax.vmap(lambda one: one.directions(state.rewards[0].size))(new)
+        if matrix is not None:
+            matrix += ridge_matrix(new) - ridge_matrix(gram)
+        return new, jnp.where(grows.any(), fixed, directions), matrix
+
+    learned = gram, state.directions, state.matrix
+    gram, directions, matrix = repeat(grows.any(), raised, learned)
+    residuals, drift = state.residuals, state.drift
+    if residuals is not None:
+        residuals = residuals._replace(freedom=residuals.freedom + state.directions - directions)
+    if drift is not None:
+        drift = drift._replace(shrinkage=jnp.where(grows.any(), jnp.inf, drift.shrinkage))
+    return state._replace(
+        gram=gram, directions=directions, residuals=residuals, matrix=matrix, drift=drift
+    )
 
 
 def learn(state: State, steps: Steps) -> State:
@@ -113,9 +154,9 @@ def learn(state: State, steps: Steps) -> State:
     gram, drops = state.gram.updated(steps)
     rows, address = gram.rows(steps), gram.address(steps)
     residuals, matrix = state.residuals, state.matrix
+    any_design = at(gram, 0)  # all have the same ridge
+    fitted = jax.vmap(lambda drop: jnp.sum(any_design.ridge_times(drop[None] ** 2)))(drops)
     if residuals is not None:
-        # The effective number of weights is d − λ·trace(Λ⁻¹).
-        fitted = read(gram.ridge, steps.designs) * jax.vmap(jnp.sum)(drops**2)
         residuals = Residuals(
             residuals.squares.at[steps.designs].add(steps.reward**2),
             residuals.freedom.at[steps.designs].add(steps.live - fitted),
@@ -128,8 +169,10 @@ def learn(state: State, steps: Steps) -> State:
     rewards, rewards_lost = add_at(state.rewards, state.rewards_lost, address, paid)
     return state._replace(
         gram=gram,
+        directions=state.directions.at[steps.designs].add(fitted),
         rewards=rewards,
         rewards_lost=rewards_lost,
+        paid=state.paid.added(steps.reward, steps.live, steps.continues),
         residuals=residuals,
         matrix=matrix,
         memory=state.memory.added(gram, steps),

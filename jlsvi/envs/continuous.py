@@ -12,7 +12,7 @@ from jax import Array
 from jlsvi import checks
 from jlsvi.envs.protocol import Outcome
 from jlsvi.features import FeatureMap, fourier_basis
-from jlsvi.features.base import Form
+from jlsvi.features.base import Form, largest_in_columns
 from jlsvi.precision import dot, float64_scope, floats, indices
 from jlsvi.pytree import Module
 from jlsvi.sampling import pick, running_totals, uniform
@@ -92,9 +92,8 @@ class Interpolated(FeatureMap):
     def encode(self, h: Array, obs: Array, num_actions: int) -> Array:
         return dot(self.at_knots, self.shares(obs))
 
-    @float64_scope()
-    def norm(self, example: Array) -> Array:
-        return jnp.sqrt(jnp.max(jnp.sum(self.at_knots**2, axis=0)))
+    def units(self, dtype: np.dtype) -> Array:
+        return largest_in_columns(self.at_knots, axis=0)
 
 
 class ContinuousLinear(Module):

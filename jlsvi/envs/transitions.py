@@ -87,7 +87,8 @@ def read(transitions: Any, horizon: int, layout: str) -> tuple[Any, Sizes]:
             f"transitions has shape {table.shape}, which is not [{axes}]; "
             f'if it is [{",".join(fitting[0])}], give layout="{fitting[0]}"'
         )
-    sizes = Sizes(horizon, *(table.shape[layout.index(axis) - 3] for axis in "SA"), layout)
+    states, actions = (table.shape[layout.index(axis) - 3] for axis in "SA")
+    sizes = Sizes(horizon, states, actions, layout)
     checks.shape("transitions", table, sizes.by_outcome)
     return table, sizes
 

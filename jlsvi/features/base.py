@@ -15,7 +15,9 @@ from typing import Any, Literal
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jlsvi.batching import read
 from jlsvi.precision import float64_scope
@@ -38,13 +40,15 @@ class FeatureMap(Module):
         """The code of one observation at step `h`."""
         raise NotImplementedError
 
-    def norm(self, example: Array) -> Array:
-        """What scales the default ridge: as a rule, the length of a feature vector.
+    def units(self, dtype: np.dtype) -> ArrayLike | None:
+        """The size of each column, or of all, for the default ridge; `None` if not known."""
+        return None
 
-        Args:
-            example: The code of the spec's example observation.
-        """
-        return jnp.sqrt(jnp.max(jnp.sum(example**2, axis=0)))
+
+def largest_in_columns(table: Array, axis: int) -> Array:
+    """The largest size of each feature, which run along `axis`; 1 for one that is always 0."""
+    sizes = jnp.max(jnp.abs(table), axis=[i for i in range(table.ndim) if i != axis])
+    return jnp.where(sizes > 0, sizes, 1)
 
 
 class OneHot(FeatureMap):
@@ -55,8 +59,8 @@ class OneHot(FeatureMap):
     def encode(self, h: Array, obs: Array, num_actions: int) -> Array:
         return obs
 
-    def norm(self, example: Array) -> Array:
-        return jnp.ones(())
+    def units(self, dtype: np.dtype) -> float:
+        return 1.0
 
     def all_codes(self, h: Array) -> slice:
         """The codes of all states."""
@@ -84,8 +88,8 @@ class Table(FeatureMap):
         last = self.by_state.shape[0] - 1
         return read(self.by_state, (jnp.minimum(h, last) if last else 0, obs))
 
-    def norm(self, example: Array) -> Array:
-        return jnp.sqrt(jnp.max(jnp.sum(self.by_feature**2, axis=1)))
+    def units(self, dtype: np.dtype) -> Array:
+        return largest_in_columns(self.by_feature, axis=1)
 
     def all_codes(self, h: Array) -> Array:
         """The codes of all states at step `h`."""

@@ -27,10 +27,10 @@ class Cosines(Basis):
 class FourierBasis(Cosines):
     """See `fourier_basis`."""
 
-    def norm(self, example: Array) -> Array:
+    def units(self, dtype: np.dtype) -> float:
         # The length is 1, but at the ridge that suits exact features, early fits swing wildly
         # between the visited states. This raises it to 1e-3, from 1e-6 or in float32 from 1e-4.
-        return floats((1e3 if example.dtype == np.float64 else 10) ** 0.5, example.dtype)
+        return (1e3 if dtype == np.float64 else 10) ** 0.5
 
 
 def smoothest_waves(dim: int, size: int) -> np.ndarray:

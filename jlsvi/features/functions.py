@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jlsvi import checks
@@ -51,8 +52,8 @@ class Function(FeatureMap):
             return vector()
         return jax.vmap(vector, out_axes=1)(indices(num_actions))
 
-    def norm(self, example: Array) -> Array:
-        return super().norm(example) if self.stated_norm is None else self.stated_norm
+    def units(self, dtype: np.dtype) -> Array | None:
+        return self.stated_norm
 
 
 def state_action(phi: Callable, *params: Any, norm: Any = None) -> FeatureMap:
@@ -61,8 +62,8 @@ def state_action(phi: Callable, *params: Any, norm: Any = None) -> FeatureMap:
     Args:
         phi: A JAX function, or a pytree that can be called, such as an Equinox module.
         params: Pytrees passed first, such as a Flax module's variables.
-        norm: The usual length of a feature vector, which scales the default ridge. By default it
-            is measured at the spec's example observation, and is 1 if that gives zero.
+        norm: The usual length of a feature vector, to give every column the same default ridge,
+            1e-6·norm². By default each column's size is measured on the data.
     """
     return Function(phi, params, norm, "dense")
 

@@ -5,6 +5,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jlsvi import checks
@@ -85,5 +86,5 @@ class Basis(FeatureMap):
     def encode(self, h: Array, obs: Any, num_actions: int) -> Array:
         return self(obs)
 
-    def norm(self, example: Array) -> Array:
-        return floats(1, example.dtype)
+    def units(self, dtype: np.dtype) -> float:
+        return 1.0  # the box has taken the observation's units out

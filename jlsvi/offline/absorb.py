@@ -16,7 +16,7 @@ from scipy import linalg, sparse
 
 from jlsvi import data
 from jlsvi.agents.exploration import Residuals
-from jlsvi.agents.state import State
+from jlsvi.agents.state import State, with_ridge_for
 from jlsvi.data import Episode, Transitions
 from jlsvi.features import Table
 from jlsvi.memory import Replay
@@ -37,7 +37,8 @@ def absorbed(state: State, episodes: Episode, live: np.ndarray) -> State:
     form = spec.features.form
     group = design if form == "dense" else design * spec.num_actions + steps.action
     if isinstance(state.memory, Replay):
-        memory, table, status = _replayed(state, steps, design)
+        state, table, status = _replayed(state, steps, design)
+        memory = state.memory
         row = np.arange(len(group))
     else:
         table, row = _feature_rows(state, steps)
@@ -55,21 +56,37 @@ def absorbed(state: State, episodes: Episode, live: np.ndarray) -> State:
         root, log_det = matrix**-0.5, np.log1p(counts / ridge)
     else:
         visits = sparse.csr_array((np.ones(len(row)), (group, row)), (groups, len(table)))
-        factors = [_factor(table, visits[[g]], ridge) for g in range(groups)]
+        units = (
+            np.ones(table.shape[1])
+            if state.gram.units is None
+            else np.asarray(state.gram.units, np.float64)[0]
+        )
+        factors = [_factor(table, visits[[g]], ridge, units) for g in range(groups)]
         (matrix, root, log_det), extra = map(np.array, zip(*factors, strict=True)), {}
-    fitted = state.rewards[0].size - ridge * np.sum(root.reshape(designs, -1) ** 2, axis=1)
     squares, seen = (np.bincount(design, weights, designs) for weights in (steps.reward**2, None))
     gram = {"root": root, "log_det": log_det.reshape(designs, -1).sum(axis=1), **extra}
+    new_gram = _updated(state.gram, **gram)
+    reward = floats(steps.reward, spec.dtype)
+    fitted, paid = _tallies(state, new_gram, reward, steps.terminated)
     return state._replace(
-        gram=_updated(state.gram, **gram),
+        gram=new_gram,
+        directions=fitted,
+        paid=paid,
         rewards=_like(state.rewards, _sums(group, groups, steps.reward, table, row)),
         residuals=state.residuals
-        and Residuals(*map(_like, state.residuals, (squares, seen - fitted))),
+        and Residuals(*map(_like, state.residuals, (squares, seen - np.asarray(fitted)))),
         matrix=_like(state.matrix, matrix),
         memory=memory,
         episodes=_like(state.episodes, len(live)),
         status=state.status | status,
     )
+
+
+@jax.jit
+@float64_scope()
+def _tallies(state: State, gram: Any, rewards: Array, terminated: Array) -> tuple:
+    directions = jax.vmap(lambda one: one.directions(state.rewards[0].size))(gram)
+    return directions, state.paid.added(rewards, jnp.ones_like(terminated), ~terminated)
 
 
 @float64_scope()
@@ -117,10 +134,13 @@ def _sums(bins: Any, size: int, weights: Any, table: np.ndarray, row: Any) -> np
     return totals.reshape(size, -1) @ table
 
 
-def _factor(table: np.ndarray, visits: Any, ridge: float) -> tuple[np.ndarray, np.ndarray, float]:
+def _factor(
+    table: np.ndarray, visits: Any, ridge: float, units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
     """Λ, Cᵀ and log(det Λ / det λI), given how often each row of the table was seen."""
     rows = table[visits.indices]
     rows *= np.sqrt(visits.data)[:, None]
+    rows /= units
     identity = np.eye(table.shape[1])
     matrix = rows.T @ rows + ridge * identity
     if np.linalg.cond(matrix) <= MAX_CONDITION:
@@ -128,7 +148,11 @@ def _factor(table: np.ndarray, visits: Any, ridge: float) -> tuple[np.ndarray, n
     else:
         upper = np.linalg.qr(np.vstack([rows, np.sqrt(ridge) * identity]), mode="r")
     root = linalg.solve_triangular(upper, identity, trans="T")
-    return matrix, root, float(np.sum(np.log(np.diag(upper) ** 2 / ridge)))
+    return (
+        matrix * np.outer(units, units),
+        root / units,
+        float(np.sum(np.log(np.diag(upper) ** 2 / ridge))),
+    )
 
 
 def _statistics(state: State, steps: Any, design: Any, group: Any, table: Any, row: Any) -> Any:
@@ -155,17 +179,21 @@ def _statistics(state: State, steps: Any, design: Any, group: Any, table: Any, r
     return _updated(memory, flows=flows, states=next_states)
 
 
-def _replayed(state: State, steps: Any, design: np.ndarray) -> tuple[Replay, np.ndarray, Array]:
+def _replayed(state: State, steps: Any, design: np.ndarray) -> tuple[State, np.ndarray, Array]:
     order = np.argsort(design, kind="stable")
     positions = np.empty_like(design)
     positions[order] = np.arange(len(design)) - np.searchsorted(design[order], design[order])
     steps = steps._replace(reward=floats(steps.reward, state.spec.dtype))
-    memory, rows, live, status = _store(state, steps, positions, len(state.rewards) == 1)
+    memory, units, rows, live, status = _store(state, steps, positions, len(state.rewards) == 1)
     if not np.all(live):
         bad = int(np.argmin(live))
         episode = np.sum(steps.h[: bad + 1] == 0) - 1
         raise ValueError(f"episode {episode}, step {steps.h[bad]}: the features are not finite")
-    return memory, np.asarray(rows, np.float64), status
+    return (
+        state._replace(memory=memory, gram=dataclasses.replace(state.gram, units=units)),
+        np.asarray(rows, np.float64),
+        status,
+    )
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -173,4 +201,10 @@ def _store(state: Any, transitions: Transitions, positions: Array, shared: bool)
     steps, status = data.encode(state.spec, transitions, shared)
     with float64_scope():
         memory = state.memory.placed(state.gram, steps, positions)
-        return memory, state.gram.rows(steps), steps.live, status
+        return (
+            memory,
+            with_ridge_for(state, steps).gram.units,
+            state.gram.rows(steps),
+            steps.live,
+            status,
+        )

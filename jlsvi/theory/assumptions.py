@@ -25,7 +25,7 @@ def _unmet(holds: dict[Assumption, Any]) -> Array:
 def unmet_at_start(agent: LSVI, model: FiniteMDP, state: State, fit: Misspecification) -> Array:
     """The bits that are known before the first episode."""
     (low, high), dim = model.spec.reward_range, state.rewards[0].size
-    rule, ridge = agent.exploration, state.gram.ridge
+    rule, (least_ridge, most_ridge) = agent.exploration, state.gram.ridge_range()
     as_printed = type(rule) is Bonus and rule.beta is not None and agent.switch is None
     return _unmet(
         {
@@ -33,8 +33,8 @@ def unmet_at_start(agent: LSVI, model: FiniteMDP, state: State, fit: Misspecific
             Assumption.FEATURES: _at_most(fit.feature_norm, 1),
             Assumption.PARAMETERS: _at_most(jnp.maximum(fit.theta_norm, fit.mu_norm), dim**0.5),
             Assumption.REWARDS: (low >= 0) & _at_most(high, 1) & (model.spec.reward_noise == 0),
-            Assumption.RIDGE_FLOOR: _at_most(1, ridge),
-            Assumption.RIDGE_CEILING: _at_most(ridge, 1),
+            Assumption.RIDGE_FLOOR: _at_most(1, least_ridge),
+            Assumption.RIDGE_CEILING: _at_most(most_ridge, 1),
             Assumption.ALGORITHM: as_printed & (agent.discount == 1),
             Assumption.SEPARATE: not agent.shared,
             Assumption.FRESH: state.gram.log_det == 0,

@@ -128,7 +128,9 @@ def measure_fit(model: FiniteMDP, span: Span | Everything) -> Misspecification:
 
     mu_norm, transitions = lax.map(fit_transitions, indices(_distinct_steps(spec)))
     theta_norm, rewards = jax.vmap(fit_rewards)(indices(spec.horizon))
-    feature_norm = spec.features.norm(spec.obs)
+    feature_norm = jnp.ones((), spec.dtype)
+    if isinstance(spec.features, Table):
+        feature_norm = jnp.sqrt(jnp.sum(spec.features.by_feature**2, axis=1))
     return Misspecification(
         *map(jnp.max, (transitions, rewards, feature_norm, theta_norm, mu_norm))
     )

@@ -127,7 +127,7 @@ def of_plan(now: Moment, visits: Array) -> dict[str, Any]:
         "optimism": Sides(now.truth.optimal.q, plan.values.q).tightest(scale),
         "trace": (jnp.sum(jax.vmap(weighted_sum)(visits, now.widths**2), axis=1), d),
         "policy_weights": (jax.vmap(length)(policy_weights), 2 * H * d**0.5),
-        "weights": (longest, 2 * H * jnp.sqrt(d * k / state.gram.ridge)),
+        "weights": (longest, 2 * H * jnp.sqrt(d * k / state.gram.ridge_range()[0])),
     }
 
 
