@@ -18,7 +18,7 @@ from jax.experimental import topologies
 import jlsvi
 from benchmarks.timing import report
 from benchmarks.workloads import BETA, WORKLOADS, seed_keys
-from jlsvi import devices
+from jlsvi.kernels import devices
 
 CARD = """
 platform_name: "CUDA"

@@ -13,7 +13,7 @@ import numpy as np
 
 import jlsvi
 from benchmarks.timing import best_seconds, machine, on_cores, peak_bytes, report
-from jlsvi.precision import float64_scope
+from jlsvi.kernels.precision import float64_scope
 from jlsvi.sweeps.design import Design
 from jlsvi.sweeps.hardware import Hardware, kernel_for
 

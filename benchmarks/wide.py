@@ -20,7 +20,7 @@ from benchmarks import interfaces
 from benchmarks.timing import machine, on_cores, report, timed
 from benchmarks.workloads import BETA
 from jlsvi.agents import NAMED
-from jlsvi.memory import Replay
+from jlsvi.regression.memory import Replay
 
 # Direct JAX is left out where its buffers would not fit in this many bytes.
 DIRECT_LIMIT = 2e9

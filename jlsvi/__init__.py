@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jlsvi import envs, features
+from jlsvi import envs, features, precision
 from jlsvi.agents import (
     LSVI,
     Agent,
@@ -17,19 +17,19 @@ from jlsvi.agents import (
     rlsvi,
     ucrl_vtr,
 )
-from jlsvi.batching import stack
-from jlsvi.data import Episode
-from jlsvi.precision import astype
-from jlsvi.regret import optimal_value, policy_value
-from jlsvi.runner import Run, rollout, run
-from jlsvi.saving import load_state, save_state
-from jlsvi.spec import Spec
-from jlsvi.status import Status
+from jlsvi.core.data import Episode
+from jlsvi.core.spec import Spec
+from jlsvi.core.status import Status
+from jlsvi.kernels.batching import stack
+from jlsvi.kernels.precision import astype
+from jlsvi.running.regret import optimal_value, policy_value
+from jlsvi.running.runner import Run, rollout, run
+from jlsvi.running.saving import load_state, save_state
 
 if TYPE_CHECKING:
     from jlsvi import plot, randnla, results, theory
-    from jlsvi.offline import fit
-    from jlsvi.results import summary
+    from jlsvi.results.tables import summary
+    from jlsvi.running.offline import fit
     from jlsvi.sweeps import load, sweep
 
 lsvi = LSVI
@@ -58,6 +58,7 @@ __all__ = [
     "pevi",
     "plot",
     "policy_value",
+    "precision",
     "randnla",
     "results",
     "rlsvi",
@@ -73,7 +74,7 @@ __all__ = [
 
 # These need xarray, matplotlib or SciPy, or are seldom used, so they are imported on first use.
 _LAZY_MODULES = ("plot", "randnla", "results", "theory")
-_LAZY_NAMES = {"fit": "offline", "load": "sweeps", "summary": "results", "sweep": "sweeps"}
+_LAZY_NAMES = {"fit": "running.offline", "load": "sweeps", "summary": "results", "sweep": "sweeps"}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 import jlsvi
-from jlsvi import estimates
+from jlsvi.results import estimates
 
 SAMPLES, SEEDS = 20_000, (3, 5, 10, 32, 100)
 

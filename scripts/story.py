@@ -12,7 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import jlsvi
-from jlsvi import estimates, results, theory
+from jlsvi import theory
+from jlsvi.results import estimates, tables
 
 # The powers of K, d and H in √(d³H³Tι²), with T = KH and ι left aside.
 BOUND_EXPONENTS = {"K": 0.5, "d": 1.5, "H": 2.0}
@@ -79,7 +80,7 @@ def scaling(sizes):
         x, bound = np.asarray(x), BOUND_EXPONENTS[name]
         means = draw_means(ax, x, by_seed, "measured", "-" if name == "K" else "o")
         if name == "K":
-            exponent, scale = results.power_law(x, means)
+            exponent, scale = tables.power_law(x, means)
         else:
             exponent, log_scale = np.polyfit(np.log(x), np.log(means), 1)
             scale = np.exp(log_scale)

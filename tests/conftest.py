@@ -7,8 +7,8 @@ import jax
 import pytest
 from helpers import has_gymnax
 
-from jlsvi import devices
 from jlsvi.cli import main, process
+from jlsvi.kernels import devices
 
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # runs nearly as fast
 jax.config.update("jax_numpy_rank_promotion", "raise")

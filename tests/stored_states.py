@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jlsvi
+from jlsvi.running import saving
 
 FOLDER = Path(__file__).parent / "states"
 KEY, HORIZON, STATES, CAPACITY, SAVED_AFTER = jax.random.key(0), 2, 4, 8, 4
@@ -90,7 +91,7 @@ def scores(agent, state):
 
 
 if __name__ == "__main__":
-    folder, answers = FOLDER / f"format-{jlsvi.saving.FORMAT}", {}
+    folder, answers = FOLDER / f"format-{saving.FORMAT}", {}
     for name, (make_agent, make_spec) in CASES.items():
         agent = make_agent()
         state = after(agent, agent.init(make_spec(), CAPACITY), range(SAVED_AFTER))

@@ -9,8 +9,8 @@ import reference
 from helpers import assert_close, env_of, over_seeds, table, taught
 
 import jlsvi
-from jlsvi import devices
 from jlsvi.agents import NAMED
+from jlsvi.kernels import devices
 
 KEY = jax.random.key(0)
 LSVI_NAMES = [name for name, make in NAMED.items() if isinstance(make(), jlsvi.LSVI)]

@@ -8,8 +8,8 @@ import reference
 from helpers import assert_close, env_of, table, taught
 
 import jlsvi
-from jlsvi.memory import Replay
-from jlsvi.memory.statistics import Flows, Successors
+from jlsvi.regression.memory import Replay
+from jlsvi.regression.memory.statistics import Flows, Successors
 
 
 @pytest.mark.parametrize("clip", ["range", "horizon", "none"])

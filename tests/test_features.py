@@ -10,7 +10,7 @@ from helpers import assert_close
 import jlsvi
 from jlsvi import features
 from jlsvi.features.fourier import smoothest_waves
-from jlsvi.ridge import RELATIVE_RIDGE
+from jlsvi.regression.ridge import RELATIVE_RIDGE
 
 KEY = jax.random.key(0)
 LOW, HIGH = np.array([-1.2, 0.1]), np.array([0.6, 0.3])

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jlsvi.reductions import plus_product, products
+from jlsvi.kernels.reductions import plus_product, products
 
 
 @pytest.mark.parametrize("rows", [(3,), (2, 3)], ids=["dense", "by-action"])

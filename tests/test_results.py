@@ -10,7 +10,7 @@ from scipy import stats
 from synthetic import fail, synthetic
 
 import jlsvi
-from jlsvi import estimates, results
+from jlsvi.results import estimates, tables
 
 
 @pytest.mark.parametrize("seeds", [1, 2, 3, 4, 7, 32])
@@ -199,7 +199,7 @@ def test_bad_input_is_named(call, message):
 def test_labels_stay_text_in_a_csv(tmp_path):
     formulas, plain = ["=1+1", "+x", "-x", "@x", " =x"], ['a,"b"', "β", "two\nlines"]
     table = jlsvi.summary(synthetic(agent=formulas + plain), baseline="@x")
-    results.write_csv(table, tmp_path / "table.csv")
+    tables.write_csv(table, tmp_path / "table.csv")
     with open(tmp_path / "table.csv", encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["agent"] for row in rows] == [f"'{label}" for label in formulas] + plain
@@ -209,7 +209,7 @@ def test_labels_stay_text_in_a_csv(tmp_path):
 
 def test_what_cannot_be_printed_is_escaped_in_a_table_and_its_csv(tmp_path):
     table = jlsvi.summary(synthetic(agent=["\x1b[2J", "caf\udce9"], env=["\x9b"]))
-    results.write_csv(table, tmp_path / "table.csv")
+    tables.write_csv(table, tmp_path / "table.csv")
     for found in table, pd.read_csv(tmp_path / "table.csv"):
         assert found.agent.tolist() == [r"\x1b[2J", r"caf\udce9"]
         assert (found.env[0], found.baseline[0]) == (r"\x9b", r"\x1b[2J")
@@ -218,8 +218,8 @@ def test_what_cannot_be_printed_is_escaped_in_a_table_and_its_csv(tmp_path):
 def test_the_power_law_ignores_the_first_tenth():
     episodes = np.arange(1, 1001)
     regret = np.where(episodes < 100, 0, 2 * episodes**0.7)
-    assert results.power_law(episodes, regret) == pytest.approx((0.7, 2))
-    assert np.isnan(results.power_law(episodes, 0 * regret).exponent)
+    assert tables.power_law(episodes, regret) == pytest.approx((0.7, 2))
+    assert np.isnan(tables.power_law(episodes, 0 * regret).exponent)
 
 
 @pytest.mark.parametrize(
@@ -227,4 +227,4 @@ def test_the_power_law_ignores_the_first_tenth():
     [(0.0, "0"), (70.4, "70.40"), (999.97, "1,000"), (-12345.6, "-12,346"), (np.nan, "-")],
 )
 def test_figures_are_rounded_for_reading(value, text):
-    assert results.rounded(value) == text
+    assert tables.rounded(value) == text

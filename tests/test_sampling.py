@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jlsvi.agents.greedy import draw_action
-from jlsvi.sampling import pick
+from jlsvi.kernels.sampling import pick
 
 
 @pytest.mark.parametrize("outcomes", [1, 2, 17, 258, 1000, 9001])

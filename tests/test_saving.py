@@ -10,8 +10,8 @@ import pytest
 from helpers import assert_close, table
 
 import jlsvi
-from jlsvi import saving
-from jlsvi.precision import floats
+from jlsvi.kernels.precision import floats
+from jlsvi.running import saving
 
 STORED = Path(__file__).parent / "states"
 KEY = jax.random.key(0)

@@ -7,6 +7,7 @@ from helpers import assert_close
 from stored_states import CAPACITY, CASES, FOLDER, NUMERIC, SAVED_AFTER, after, scores
 
 import jlsvi
+from jlsvi.running import saving
 
 FORMATS = sorted(path for path in FOLDER.iterdir() if path.is_dir())
 each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
@@ -18,7 +19,7 @@ def stored_scores(folder, name):
 
 
 def test_every_format_has_its_states():
-    assert len(FORMATS) == jlsvi.saving.FORMAT
+    assert len(FORMATS) == saving.FORMAT
 
 
 @each_format

@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jlsvi import devices
 from jlsvi.agents.exploration import Step
 from jlsvi.agents.greedy import best_actions, clip_bounds, tie_scale
 from jlsvi.agents.state import Drift, Plan, State
-from jlsvi.batching import at, batch_max, read, repeat, select
-from jlsvi.gram import Factored, lowered
-from jlsvi.memory import Valuation
-from jlsvi.precision import NAN, astype
-from jlsvi.reductions import largest
-from jlsvi.spec import Spec
-from jlsvi.status import Status
+from jlsvi.core.spec import Spec
+from jlsvi.core.status import Status
+from jlsvi.kernels import devices
+from jlsvi.kernels.batching import at, batch_max, read, repeat, select
+from jlsvi.kernels.precision import NAN, astype
+from jlsvi.kernels.reductions import largest
+from jlsvi.regression.gram import Factored, lowered
+from jlsvi.regression.memory import Valuation
 
 if TYPE_CHECKING:
     from jlsvi.agents.lsvi import LSVI

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlsvi import checks
 from jlsvi.agents.experience import experience
 from jlsvi.agents.exploration import Exploration, Regression, Step
 from jlsvi.agents.lsvi import LSVI
+from jlsvi.core import checks
 
 
 class Optimism(NamedTuple):

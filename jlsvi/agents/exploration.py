@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi.gram import Gram
+from jlsvi.regression.gram import Gram
 
 
 class Step(NamedTuple):

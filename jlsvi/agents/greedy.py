@@ -3,10 +3,10 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi.precision import first_true, indices
-from jlsvi.reductions import at_least, largest, running_sums
-from jlsvi.sampling import pick, uniform
-from jlsvi.spec import Spec
+from jlsvi.core.spec import Spec
+from jlsvi.kernels.precision import first_true, indices
+from jlsvi.kernels.reductions import at_least, largest, running_sums
+from jlsvi.kernels.sampling import pick, uniform
 
 CLIPS = ("range", "horizon", "none")
 TIES = ("score", "random", "first")

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi import gram as grams
-from jlsvi import memory as memories
 from jlsvi.agents.backward import StepValues, first_notes
 from jlsvi.agents.exploration import Residuals
 from jlsvi.agents.rewards import RewardTally
 from jlsvi.agents.state import Drift, Plan, State, ridge_matrix
-from jlsvi.precision import float64_scope, floats, rounding_carrier
-from jlsvi.ridge import RELATIVE_RIDGE, first_units
-from jlsvi.spec import Spec
+from jlsvi.core.spec import Spec
+from jlsvi.kernels.precision import float64_scope, floats, rounding_carrier
+from jlsvi.regression import gram as grams
+from jlsvi.regression import memory as memories
+from jlsvi.regression.ridge import RELATIVE_RIDGE, first_units
 
 if TYPE_CHECKING:
     from jlsvi.agents.lsvi import LSVI

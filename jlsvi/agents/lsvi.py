@@ -10,18 +10,18 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from jlsvi import checks, data
 from jlsvi.agents import backward
 from jlsvi.agents.backward import StepValues
 from jlsvi.agents.exploration import Exploration
 from jlsvi.agents.greedy import CLIPS, TIES, draw_action
 from jlsvi.agents.initial import initial_state
 from jlsvi.agents.state import State, learn, with_ridge_for
-from jlsvi.batching import at, read
-from jlsvi.data import Episode
-from jlsvi.precision import NAN, astype, float64_scope, floats
-from jlsvi.pytree import Module
-from jlsvi.spec import Spec
+from jlsvi.core import checks, data
+from jlsvi.core.data import Episode
+from jlsvi.core.spec import Spec
+from jlsvi.kernels.batching import at, read
+from jlsvi.kernels.precision import NAN, astype, float64_scope, floats
+from jlsvi.kernels.pytree import Module
 
 
 class LSVI(Module):

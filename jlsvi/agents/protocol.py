@@ -5,10 +5,10 @@ from typing import Any, Protocol
 import jax
 from jax import Array
 
-from jlsvi.data import Episode
-from jlsvi.precision import astype
-from jlsvi.pytree import Module
-from jlsvi.spec import Spec
+from jlsvi.core.data import Episode
+from jlsvi.core.spec import Spec
+from jlsvi.kernels.precision import astype
+from jlsvi.kernels.pytree import Module
 
 
 class Agent(Protocol):

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jlsvi import checks
 from jlsvi.agents.experience import experience
 from jlsvi.agents.exploration import Exploration, Regression, Step
 from jlsvi.agents.lsvi import LSVI
-from jlsvi.precision import normal
-from jlsvi.reductions import weighted_sum
+from jlsvi.core import checks
+from jlsvi.kernels.precision import normal
+from jlsvi.kernels.reductions import weighted_sum
 
 # The default σ of a bandit's drawn weights, in units of what one step may pay.
 RELATIVE_SIGMA = 0.4

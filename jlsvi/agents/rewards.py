@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jlsvi.spec import Spec
+from jlsvi.core.spec import Spec
 
 # Where gains are promised, costs count for at most this many times the largest gain.
 COSTS_OVER_GAINS = 10.0

@@ -9,14 +9,14 @@ from jax import Array
 
 from jlsvi.agents.exploration import Regression, Residuals
 from jlsvi.agents.rewards import RewardTally
-from jlsvi.batching import at, repeat
-from jlsvi.checks import is_traced
-from jlsvi.data import Steps
-from jlsvi.gram import DiagonalGram, Factored, Gram
-from jlsvi.memory import Memory, Replay
-from jlsvi.precision import add_at, dot, float64_scope
-from jlsvi.ridge import units_in
-from jlsvi.spec import Spec
+from jlsvi.core.checks import is_traced
+from jlsvi.core.data import Steps
+from jlsvi.core.spec import Spec
+from jlsvi.kernels.batching import at, repeat
+from jlsvi.kernels.precision import add_at, dot, float64_scope
+from jlsvi.regression.gram import DiagonalGram, Factored, Gram
+from jlsvi.regression.memory import Memory, Replay
+from jlsvi.regression.ridge import units_in
 
 # A cached squared width keeps the rounding error of the size it had when it was last computed
 # afresh. It is refreshed before it can have shrunk by more than this factor.

@@ -11,17 +11,16 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jlsvi import checks, data
-from jlsvi import gram as grams
 from jlsvi.agents.greedy import TIES, best_actions, clip_bounds, draw_action
-from jlsvi.batching import at, read
-from jlsvi.data import Episode, Steps
-from jlsvi.envs.dynamics import at_step
-from jlsvi.precision import astype, dot, float64_scope, floats, indices
-from jlsvi.pytree import Module
-from jlsvi.reductions import largest
-from jlsvi.spec import Spec
-from jlsvi.status import Status
+from jlsvi.core import checks, data
+from jlsvi.core.data import Episode, Steps
+from jlsvi.core.spec import Spec
+from jlsvi.core.status import Status
+from jlsvi.kernels.batching import at, at_step, read
+from jlsvi.kernels.precision import astype, dot, float64_scope, floats, indices
+from jlsvi.kernels.pytree import Module
+from jlsvi.kernels.reductions import largest
+from jlsvi.regression import gram as grams
 
 # For the factors of one run. Every plan reads them all, so far more would also never finish.
 MAX_GRAM_BYTES = 2**30

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jlsvi import agents, checks, envs
+from jlsvi import agents, envs
 from jlsvi.cli import values
+from jlsvi.core import checks
 from jlsvi.envs import gymnax_facts, gymnax_simulator
 
 BUNDLED = {

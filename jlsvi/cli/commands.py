@@ -119,7 +119,7 @@ def plot(
     confidence: Annotated[float, Option(metavar="P", help="The level of the intervals.")] = 0.95,
 ) -> None:
     """Print the table and draw the figures of a saved sweep."""
-    from jlsvi.results import METRICS
+    from jlsvi.results.tables import METRICS
 
     format = values.spelled("format", format, jlsvi.plot.FORMATS)
     metric = metric and values.spelled("metric", metric, METRICS)

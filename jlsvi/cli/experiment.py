@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jlsvi import checks
 from jlsvi.cli import catalog, values
-from jlsvi.results import shown
+from jlsvi.core import checks
+from jlsvi.results.tables import shown
 
 MAX_FILE_BYTES = 100_000
 MAX_KEY_PARTS = 32  # TOML's parser takes time and memory quadratic in the parts of a dotted key

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from jlsvi import checks
+from jlsvi.core import checks
 
 # JAX's own threshold of a second would skip the many small programs that make an environment.
 _MIN_COMPILE_SECONDS = 0.0

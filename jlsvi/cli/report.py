@@ -15,7 +15,7 @@ from rich.text import Text
 
 from jlsvi import agents
 from jlsvi.cli import catalog, process, values
-from jlsvi.text import printable
+from jlsvi.core.text import printable
 
 # When piped, each row stays on one line, for grep.
 _PIPED_WIDTH = 1000
@@ -52,8 +52,8 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], lef
 
 def summary(ds: Any, frame: Any, confidence: float) -> None:
     """Prints the summary `frame` of the sweep `ds`, an environment at a time."""
-    from jlsvi.results import METRICS, describe, rounded
-    from jlsvi.selections import settings, unused_by_agent
+    from jlsvi.results.selections import settings, unused_by_agent
+    from jlsvi.results.tables import METRICS, describe, rounded
 
     def figures(row: Mapping[str, Any], mean: str, prefix: str) -> list[str]:
         low, high = row[f"{prefix}low"], row[f"{prefix}high"]

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from jlsvi import checks
+from jlsvi.core import checks
 
 # Arguments whose one value is a list. Any other list gives values to try.
 SEQUENCES = ("reward_range", "reward_schedule", "desc", "goal_fixed", "pos_fixed")

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi import checks
+from jlsvi.core import checks
+from jlsvi.core.spec import Spec
 from jlsvi.envs.dynamics import LowRank
 from jlsvi.envs.mdp import FiniteMDP
 from jlsvi.envs.tables import from_outcomes, start_distribution
-from jlsvi.precision import dot, float64_scope, floats
-from jlsvi.spec import Spec
+from jlsvi.kernels.precision import dot, float64_scope, floats
 
 _NEVER_ENDS = np.zeros((1, 1, 1, 1), bool)
 

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi import checks
+from jlsvi.core import checks
+from jlsvi.core.feature_maps import Form, largest_in_columns
+from jlsvi.core.spec import Spec
 from jlsvi.envs.protocol import Outcome
 from jlsvi.features import FeatureMap, fourier_basis
-from jlsvi.features.base import Form, largest_in_columns
-from jlsvi.precision import dot, float64_scope, floats, indices
-from jlsvi.pytree import Module
-from jlsvi.sampling import pick, running_totals, uniform
-from jlsvi.spec import Spec
+from jlsvi.kernels.precision import dot, float64_scope, floats, indices
+from jlsvi.kernels.pytree import Module
+from jlsvi.kernels.sampling import pick, running_totals, uniform
 
 
 def _tent_noise(key: Array, dtype: Any) -> Array:

@@ -10,15 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi.batching import look_up, read
-from jlsvi.precision import dot
-from jlsvi.reductions import weighted_sum
-from jlsvi.sampling import pick, running_totals, uniform
-
-
-def at_step(table: Array, h: Array, *index: Any) -> Array:
-    """Indexes a table whose leading axis is T."""
-    return read(table, (0 if len(table) == 1 else h, *index))
+from jlsvi.kernels.batching import at_step, look_up, read
+from jlsvi.kernels.precision import dot
+from jlsvi.kernels.reductions import weighted_sum
+from jlsvi.kernels.sampling import pick, running_totals, uniform
 
 
 class Draw(NamedTuple):

@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jlsvi import checks
+from jlsvi.core import checks
+from jlsvi.core.spec import Spec
 from jlsvi.envs.gymnax_facts import facts_of
 from jlsvi.envs.gymnax_simulator import Simulator, resolve
 from jlsvi.envs.protocol import Outcome
 from jlsvi.features import FeatureMap, fourier_basis, random_fourier
-from jlsvi.precision import float64_scope
-from jlsvi.pytree import Module
-from jlsvi.sampling import uniform
-from jlsvi.spec import Spec
+from jlsvi.kernels.precision import float64_scope
+from jlsvi.kernels.pytree import Module
+from jlsvi.kernels.sampling import uniform
 
 # Spaces write "unbounded" as infinity, or as the largest float32.
 UNBOUNDED = 1e30

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi import checks
+from jlsvi.core import checks
 from jlsvi.envs.gymnax_facts import is_stock
 from jlsvi.envs.protocol import Outcome
 

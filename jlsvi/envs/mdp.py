@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi.envs.dynamics import Dynamics, Listed, LowRank, at_step
+from jlsvi.core.spec import Known, Spec
+from jlsvi.envs.dynamics import Dynamics, Listed, LowRank
 from jlsvi.envs.protocol import Outcome
-from jlsvi.precision import float64_scope, indices, normal
-from jlsvi.pytree import Module
-from jlsvi.sampling import pick, running_totals, uniform
-from jlsvi.spec import Known, Spec
+from jlsvi.kernels.batching import at_step
+from jlsvi.kernels.precision import float64_scope, indices, normal
+from jlsvi.kernels.pytree import Module
+from jlsvi.kernels.sampling import pick, running_totals, uniform
 
 
 def _is_stationary(dynamics: Dynamics) -> bool:

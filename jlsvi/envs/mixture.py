@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jlsvi import checks
+from jlsvi.core import checks
+from jlsvi.core.spec import Known
 from jlsvi.envs.mdp import FiniteMDP
 from jlsvi.envs.tables import finite, from_outcomes, start_distribution, terminal_mask
-from jlsvi.precision import float64_scope, floats
-from jlsvi.spec import Known
+from jlsvi.kernels.precision import float64_scope, floats
 
 # Signed kernels can cancel to a probability that is this far below zero by rounding alone.
 CANCELLATION = 1e-12

@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy.lib import format as npy
 
-from jlsvi import checks
+from jlsvi.core import checks
 from jlsvi.envs.mdp import FiniteMDP
 from jlsvi.envs.tables import finite
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
-from jlsvi.spec import Spec
+from jlsvi.core.spec import Spec
 
 
 class Outcome(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jlsvi import checks
+from jlsvi.core import checks
 
 
 def is_sparse(value: Any) -> bool:

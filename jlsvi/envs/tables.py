@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi import checks
+from jlsvi.core import checks
+from jlsvi.core.spec import Spec
 from jlsvi.envs import sparse
 from jlsvi.envs.dynamics import Listed
 from jlsvi.envs.mdp import FiniteMDP
 from jlsvi.envs.transitions import is_seen_to_vary, outcomes, read
-from jlsvi.precision import float64_scope, floats
-from jlsvi.spec import Spec
+from jlsvi.kernels.precision import float64_scope, floats
 
 
 @float64_scope()

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jlsvi import checks
+from jlsvi.core import checks
 from jlsvi.envs.mdp import FiniteMDP
 from jlsvi.envs.tables import from_outcomes, start_distribution
-from jlsvi.envs.toy_text_trial import Table, require_faithful
+from jlsvi.envs.toy_text_trial import Listing, require_faithful
 
 
 def from_gymnasium(
@@ -54,7 +54,7 @@ def from_gymnasium(
     )
 
 
-def _table(env: Any) -> Table:
+def _table(env: Any) -> Listing:
     table, start = (getattr(env, name, None) for name in ("P", "initial_state_distrib"))
     if table is None or start is None:
         raise ValueError(
@@ -73,7 +73,7 @@ def _table(env: Any) -> Table:
             shifted = np.reshape(listed, (-1, 4)) - [[0, keys.start, 0, 0]]
             outcomes[state, action, : len(listed)] = shifted
     probabilities, next_states, rewards, ends = np.moveaxis(checks.numbers("P", outcomes), -1, 0)
-    return Table(
+    return Listing(
         checks.distribution("P", probabilities),
         checks.index("the next states of P", next_states, states),
         rewards,

@@ -20,7 +20,7 @@ DRAWING = ("RecordVideo", "RenderCollection", "HumanRendering")
 PASSIVE = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", *DRAWING)
 
 
-class Table(NamedTuple):
+class Listing(NamedTuple):
     """Outcomes `[S,A,m]`, and the distribution `[S]` of the first state."""
 
     probabilities: np.ndarray
@@ -30,7 +30,7 @@ class Table(NamedTuple):
     start: np.ndarray
 
 
-def require_faithful(env: Any, table: Table, horizon: int) -> None:
+def require_faithful(env: Any, table: Listing, horizon: int) -> None:
     """Refuses an environment whose wrappers or own code depart from `table`."""
     if _is_stock(env):
         return
@@ -137,7 +137,7 @@ class _Row:
         return added
 
 
-def _explore(env: _Copy, table: Table, horizon: int) -> None:
+def _explore(env: _Copy, table: Listing, horizon: int) -> None:
     """Heads for the pairs that it has tried least, since random play would miss a far goal."""
     states, actions, _ = table.probabilities.shape
     first = _Row("the first state", range(states), table.start)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jlsvi import checks
+from jlsvi.core import checks
 from jlsvi.envs import sparse
 
 # Up to this many states, dense tables are as fast as lists of successors.

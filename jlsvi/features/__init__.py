@@ -1,8 +1,8 @@
 """Feature maps: how observations become the vectors that an agent regresses on."""
 
-from jlsvi.features.base import FeatureMap, OneHot, Table
+from jlsvi.core.feature_functions import per_action, state_action
+from jlsvi.core.feature_maps import FeatureMap, OneHot, Table
 from jlsvi.features.fourier import fourier_basis, random_fourier
-from jlsvi.features.functions import per_action, state_action
 from jlsvi.features.grids import radial_basis, tile_coding
 
 __all__ = [

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi import checks
+from jlsvi.core import checks
 from jlsvi.features.vectors import Basis, Box, as_vector, checked_size
-from jlsvi.precision import dot, float64_scope, floats, normal
+from jlsvi.kernels.precision import dot, float64_scope, floats, normal
 
 
 class Cosines(Basis):

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi import checks
+from jlsvi.core import checks
 from jlsvi.features.vectors import Basis, Box, checked_size
-from jlsvi.precision import floats, indices
+from jlsvi.kernels.precision import floats, indices
 
 _CURE = "use a coarser grid, fourier_basis or random_fourier"
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi import checks
-from jlsvi.features.base import FeatureMap, Form
-from jlsvi.precision import NAN, float64_scope, floats
+from jlsvi.core import checks
+from jlsvi.core.feature_maps import FeatureMap, Form
+from jlsvi.kernels.precision import NAN, float64_scope, floats
 
 # A grid grows exponentially with the observation, and one Gram block of this size is 134 MB.
 MAX_SIZE = 4096

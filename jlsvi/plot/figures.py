@@ -10,10 +10,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jlsvi import checks, results, selections
+from jlsvi.core import checks
 from jlsvi.plot.learning import loglog, regret, returns
 from jlsvi.plot.parts import pyplot
 from jlsvi.plot.scores import compare, heatmap
+from jlsvi.results import selections, tables
 
 FORMATS = ("png", "pdf", "svg")
 MAX_PANELS = 24
@@ -119,7 +120,7 @@ def _figures(ds: xr.Dataset, metric: str | None, confidence: float) -> Iterator[
             figure = _draw_each(parts[first : first + MAX_PANELS], draw, Figure(), options)
             yield (name if page == 1 else f"{name}-{page}"), figure
 
-    with_regret = [results.has_regret(part) for part in selections.split(ds, ["env"])]
+    with_regret = [tables.has_regret(part) for part in selections.split(ds, ["env"])]
     if any(with_regret):
         modelled = ds if all(with_regret) else ds.isel(env=with_regret)
         yield from pages("regret", modelled, regret, confidence=confidence)

@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from jlsvi import estimates, results, selections
 from jlsvi.plot.parts import add_title, axes_or_new, curves, is_crowded, literal
+from jlsvi.results import estimates, selections, tables
 
 _REGRET_POINTS, _RETURN_POINTS = 300, 50
 
@@ -21,7 +21,7 @@ def regret(ds: xr.Dataset, ax: Axes | None = None, *, confidence: float = 0.95) 
     ds, ax = selections.checked(ds), axes_or_new(ax)
     points = _spread(ds, np.linspace, _REGRET_POINTS)
     for label, part, style in curves(ds):
-        values = _by_episode(results.regret_of(part).isel(episode=points), part)
+        values = _by_episode(tables.regret_of(part).isel(episode=points), part)
         _band(ax, ds.episode.values[points], estimates.interval(values, confidence), label, style)
     return _finish(ax, ds, "cumulative regret")
 
@@ -47,9 +47,9 @@ def loglog(ds: xr.Dataset, ax: Axes | None = None, *, confidence: float = 0.95) 
     episodes = ds.episode.values[points]
     span = np.array([max(episodes[0], episodes[-1] / 10), episodes[-1]])
     for label, part, style in curves(ds):
-        values = _by_episode(results.regret_of(part).isel(episode=points), part)
+        values = _by_episode(tables.regret_of(part).isel(episode=points), part)
         band = estimates.interval(values, confidence)
-        fit = results.power_law(episodes, band.mean)
+        fit = tables.power_law(episodes, band.mean)
         slope = f"exponent {fit.exponent:z.2f}" if np.isfinite(fit.exponent) else "no exponent"
         # Where an interval reaches below zero, its band runs off the bottom of the axes.
         positive = estimates.Estimate(*(np.where(band.mean > 0, x, np.nan) for x in band))

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from jlsvi import estimates, results, selections
-from jlsvi.text import printable
+from jlsvi.core.text import printable
+from jlsvi.results import estimates, selections, tables
 
 MAX_CURVES = 10
 _LINE_STYLES = ("-", "--", "-.", ":")
@@ -22,7 +22,7 @@ def curves(ds: xr.Dataset, metric: str | None = None) -> Iterator[tuple[str, xr.
     chosen = _best(ds, metric) if is_crowded(ds) else np.argwhere(selections.distinct(ds, dims))
     for i, index in enumerate(chosen):
         part = ds.isel(dict(zip(dims, index, strict=True)))
-        label = results.describe(selections.labels(part, [d for d in dims if ds.sizes[d] > 1]))
+        label = tables.describe(selections.labels(part, [d for d in dims if ds.sizes[d] > 1]))
         if failed := int((part.status != 0).sum()):
             label = f"{label} ({failed} of {part.status.size} failed)".lstrip()
         yield label, part, _LINE_STYLES[i // MAX_CURVES]
@@ -40,9 +40,9 @@ def _named_curves(ds: xr.Dataset) -> int:
 
 def _best(ds: xr.Dataset, metric: str | None) -> list[tuple]:
     """The indices of each agent's best grid point, or of the best few if there is one agent."""
-    dims, metric = selections.settings(ds), metric or results.default_metric(ds)
-    means = estimates.mean(results.scores(ds, metric).transpose(*dims, "seed").values)
-    ranking = np.argsort(results.losses(means, metric), axis=None, kind="stable")
+    dims, metric = selections.settings(ds), metric or tables.default_metric(ds)
+    means = estimates.mean(tables.scores(ds, metric).transpose(*dims, "seed").values)
+    ranking = np.argsort(tables.losses(means, metric), axis=None, kind="stable")
     ranking = ranking[selections.distinct(ds, dims).ravel()[ranking]]
     indices = np.transpose(np.unravel_index(ranking, means.shape))
     if _named_curves(ds) == 1:
@@ -58,7 +58,7 @@ def add_title(ax: Axes, ds: xr.Dataset, is_selection: bool = False) -> None:
     where = selections.labels(ds, [name for name in fixed if name not in ("seed", "episode")])
     seeds = f"{ds.sizes['seed']:,} seed{'s' * (ds.sizes['seed'] > 1)}"
     notes = f"{seeds}, best settings only" if is_selection else seeds
-    title = f"{results.describe(where)} ({notes})" if where else notes
+    title = f"{tables.describe(where)} ({notes})" if where else notes
     ax.set_title(literal(title), fontsize="medium")
 
 

@@ -7,8 +7,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 
-from jlsvi import estimates, results, selections
 from jlsvi.plot.parts import add_title, axes_or_new, curves, is_crowded, literal
+from jlsvi.results import estimates, selections, tables
 
 
 def heatmap(
@@ -33,8 +33,8 @@ def heatmap(
     if many := [dim for dim in others if ds.sizes[dim] > 1]:
         raise ValueError(f"a heat map shows one {many[0]}; choose it with ds.sel({many[0]}=...)")
     ds, ax = ds.squeeze(others), axes_or_new(ax)
-    metric = metric or results.default_metric(ds)
-    means = estimates.mean(results.scores(ds, metric).transpose(y, x, "seed").values)
+    metric = metric or tables.default_metric(ds)
+    means = estimates.mean(tables.scores(ds, metric).transpose(y, x, "seed").values)
     failed = (ds.status != 0).sum("seed").transpose(y, x).values
     known = means[np.isfinite(means)]
     is_regret = metric == "regret"
@@ -43,7 +43,7 @@ def heatmap(
     image = ax.imshow(
         means, "viridis_r" if is_regret else "viridis", norm, aspect="auto", origin="lower"
     )
-    ax.figure.colorbar(image, ax=ax, label=results.METRICS[metric])
+    ax.figure.colorbar(image, ax=ax, label=tables.METRICS[metric])
     if max(means.shape) <= 12:
         best = known.size and (known.min() if is_regret else known.max())
         for (row, column), mean in np.ndenumerate(means):
@@ -52,7 +52,7 @@ def heatmap(
             ax.text(
                 column,
                 row,
-                results.rounded(mean, 3) + note,
+                tables.rounded(mean, 3) + note,
                 color="white" if is_dark else "black",
                 fontsize="small" if means.shape[1] <= 8 else "xx-small",
                 fontweight="bold" if mean == best else "normal",
@@ -62,7 +62,7 @@ def heatmap(
     for axis, dim in ((ax.xaxis, x), (ax.yaxis, y)):
         ticks = range(0, ds.sizes[dim], math.ceil(ds.sizes[dim] / 12))
         values = ["not used"] if dim in lacked else ds[dim].values.tolist()
-        axis.set_ticks(ticks, [literal(results.shown(values[i], 3)) for i in ticks])
+        axis.set_ticks(ticks, [literal(tables.shown(values[i], 3)) for i in ticks])
         axis.set_label_text(literal(dim))
     add_title(ax, ds)
     return ax
@@ -76,18 +76,18 @@ def compare(
     `metric` is as for `jlsvi.summary`.
     """
     ds, ax = selections.checked(ds), axes_or_new(ax)
-    metric = metric or results.default_metric(ds)
+    metric = metric or tables.default_metric(ds)
     labels, parts, _ = zip(*curves(ds, metric), strict=True)
-    values = np.stack([results.scores(part, metric).values for part in parts])
+    values = np.stack([tables.scores(part, metric).values for part in parts])
     mean, low, high = estimates.interval(values, confidence)
     rows = range(len(parts))
     ax.barh(rows, np.nan_to_num(mean), 0.6, color=[f"C{row}" for row in rows])
     ax.hlines(rows, low, high, color="black")
     for row, value, end in zip(rows, mean, np.fmax(np.fmax(mean, high), 0), strict=True):
-        ax.text(end, row, f" {results.rounded(value, 3)}", va="center", fontsize="small")
+        ax.text(end, row, f" {tables.rounded(value, 3)}", va="center", fontsize="small")
     ax.set_yticks(rows, [literal(label, 24) for label in labels], fontsize="small")
     ax.use_sticky_edges = not np.any(mean < 0)
     ax.margins(x=0.18)
-    ax.set(xlabel=results.METRICS[metric], ylim=(len(rows) - 0.5, -0.5))
+    ax.set(xlabel=tables.METRICS[metric], ylim=(len(rows) - 0.5, -0.5))
     add_title(ax, ds, is_crowded(ds))
     return ax

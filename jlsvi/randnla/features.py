@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jlsvi import checks
-from jlsvi.envs.dynamics import at_step
+from jlsvi.core import checks
+from jlsvi.core.spec import Spec
 from jlsvi.envs.mdp import FiniteMDP
-from jlsvi.precision import float64_scope, indices
+from jlsvi.kernels.batching import at_step
+from jlsvi.kernels.precision import float64_scope, indices
 from jlsvi.randnla.low_rank import svd
 from jlsvi.randnla.operands import ratio
-from jlsvi.spec import Spec
 
 # For the dense table of one step.
 MAX_TABLE_BYTES = 2**32

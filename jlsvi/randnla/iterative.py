@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jlsvi.precision import dot, normal
+from jlsvi.kernels.precision import dot, normal
 from jlsvi.randnla.operands import by_blocks, norm, ratio
 
 # A block of A this large is still in a CPU's cache when it is read for the second time.

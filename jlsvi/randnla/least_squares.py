@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jlsvi import checks
-from jlsvi.precision import dot, float64_scope
+from jlsvi.core import checks
+from jlsvi.kernels.precision import dot, float64_scope
 from jlsvi.randnla.iterative import Iterated, descend, lsqr
 from jlsvi.randnla.operands import operands, ratio, require_matrix
 from jlsvi.randnla.sketches import SKETCHES

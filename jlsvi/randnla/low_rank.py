@@ -7,8 +7,8 @@ import jax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jlsvi import checks
-from jlsvi.precision import dot, float64_scope, normal
+from jlsvi.core import checks
+from jlsvi.kernels.precision import dot, float64_scope, normal
 from jlsvi.randnla.operands import operands, require_matrix
 
 

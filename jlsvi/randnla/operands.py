@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jlsvi import checks
-from jlsvi.precision import float64_scope, indices
+from jlsvi.core import checks
+from jlsvi.kernels.precision import float64_scope, indices
 
 # XLA's CPU back end adopts a NumPy buffer that starts on such a boundary, and copies any other.
 ALIGNMENT = 64

@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlsvi import checks
-from jlsvi.precision import dot, float64_scope, floats
+from jlsvi.core import checks
+from jlsvi.kernels.precision import dot, float64_scope, floats
+from jlsvi.kernels.reductions import MAX_UNROLLED, weighted_sum
+from jlsvi.kernels.sampling import running_totals
 from jlsvi.randnla.operands import by_blocks, operands, ratio, require_matrix
-from jlsvi.reductions import MAX_UNROLLED, weighted_sum
-from jlsvi.sampling import running_totals
 
 
 def matmul(a: ArrayLike, b: ArrayLike, samples: int, *, key: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jlsvi.precision import dot, indices, normal
+from jlsvi.kernels.precision import dot, indices, normal
 from jlsvi.randnla.operands import by_blocks
 
 # Entries in each column of the sparse sketch.

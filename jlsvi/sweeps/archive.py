@@ -17,7 +17,7 @@ import numpy as np
 
 from jlsvi.sweeps import digests, format_1
 from jlsvi.sweeps.batches import Snapshot
-from jlsvi.sweeps.dataset import FORMAT, Rows, Table, require_format
+from jlsvi.sweeps.dataset import FORMAT, Ledger, Rows, require_format
 from jlsvi.sweeps.design import Design
 from jlsvi.sweeps.folder import Folder, writing
 from jlsvi.sweeps.stamps import Stamps
@@ -75,7 +75,7 @@ class Archive:
         arrays = self._read(stored.path, "result/")
         return arrays and _section(arrays, "result/")
 
-    def restore(self, table: Table) -> list[Stored]:
+    def restore(self, table: Ledger) -> list[Stored]:
         """Enters the finished runs in `table`, and returns the checkpoints, furthest first."""
         files = self.survey()
         for stored in files:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlsvi.precision import float64_scope
-from jlsvi.saving import flatten_arrays, unflatten_arrays
+from jlsvi.kernels.precision import float64_scope
+from jlsvi.running.saving import flatten_arrays, unflatten_arrays
 from jlsvi.sweeps import sums
 from jlsvi.sweeps.dataset import Rows
 from jlsvi.sweeps.design import Design, Family

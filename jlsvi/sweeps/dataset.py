@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jlsvi.status import Status
+from jlsvi.core.status import Status
 from jlsvi.sweeps import format_1, hosts
 from jlsvi.sweeps.design import Design
 from jlsvi.sweeps.grid import storable
@@ -27,7 +27,7 @@ EXCHANGE_BYTES = 2**24
 Rows = dict[str, np.ndarray]
 
 
-class Table:
+class Ledger:
     """Every run's results, by run number."""
 
     def __init__(self, design: Design):

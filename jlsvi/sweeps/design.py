@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlsvi import checks
-from jlsvi.runner import Runner
+from jlsvi.core import checks
+from jlsvi.running.runner import Runner
 from jlsvi.sweeps import grid as grids
 from jlsvi.sweeps.kernel import Blueprint
 from jlsvi.sweeps.layout import Layout, size_of, split

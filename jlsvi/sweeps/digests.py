@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend import core
 from jax.sharding import AbstractMesh, Mesh, Sharding
 
-from jlsvi.saving import flatten_arrays
+from jlsvi.running.saving import flatten_arrays
 
 DIGITS = 16
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from jlsvi.saving import replacing
+from jlsvi.running.saving import replacing
 from jlsvi.sweeps import format_1
 from jlsvi.sweeps.dataset import FORMAT, MANIFEST, RESULT, require_format
 from jlsvi.sweeps.description import Configuration, Kind, changed, differences

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlsvi import checks
-from jlsvi.text import printable
+from jlsvi.core import checks
+from jlsvi.core.text import printable
 
 MAX_SETTINGS = 100_000
 MAX_SEED = 2**31 - 1

@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jlsvi.agents import State
-from jlsvi.memory import Replay
+from jlsvi.regression.memory import Replay
 from jlsvi.sweeps import allowance, hosts
 from jlsvi.sweeps.design import Design, Family
 from jlsvi.sweeps.kernel import Kernel, paused_shape

@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jlsvi.batching import write
-from jlsvi.precision import float64_scope
-from jlsvi.runner import Carry, Runner
-from jlsvi.spec import Spec
+from jlsvi.core.spec import Spec
+from jlsvi.kernels.batching import write
+from jlsvi.kernels.precision import float64_scope
+from jlsvi.running.runner import Carry, Runner
 from jlsvi.sweeps import digests, sums
 from jlsvi.sweeps.layout import Layout
 from jlsvi.sweeps.sums import Sum

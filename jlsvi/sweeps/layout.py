@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jlsvi import checks
+from jlsvi.core import checks
 
 
 def size_of(tree: Any) -> int:

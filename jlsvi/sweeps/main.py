@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jlsvi import checks
-from jlsvi.runner import Diagnostics
+from jlsvi.core import checks
+from jlsvi.running.runner import Diagnostics
 from jlsvi.sweeps import hosts
 from jlsvi.sweeps.archive import Archive
 from jlsvi.sweeps.dataset import (
     FORMAT,
     RESULT,
-    Table,
+    Ledger,
     to_netcdf,
     warn_if_narrower,
     warn_of_failures,
@@ -97,7 +97,7 @@ def sweep(
         if archive:
             _settle_doubts(archive, player)
         with hosts.together():
-            table = Table(design)
+            table = Ledger(design)
             checkpoints = archive.restore(table) if archive else []
         hosts.require_same([stored.path.name for stored in checkpoints], table.done)
         programs = player.compiled(table, ~table.done)
@@ -132,7 +132,7 @@ def _settle_doubts(archive: Archive, player: Player) -> None:
     if not replay.wanted.any():
         return
     player.hardware.require_room_for_results(replay.design)
-    table = Table(replay.design)
+    table = Ledger(replay.design)
     player.play(player.compiled(table, replay.wanted), table, replay.wanted, replay, [])
     with hosts.together():
         if hosts.is_leader():

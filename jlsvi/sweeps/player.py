@@ -8,14 +8,14 @@ import numpy as np
 from jlsvi.sweeps import hosts
 from jlsvi.sweeps.archive import Archive, Stored
 from jlsvi.sweeps.batches import Program
-from jlsvi.sweeps.dataset import Table
+from jlsvi.sweeps.dataset import Ledger
 from jlsvi.sweeps.design import Family
 from jlsvi.sweeps.hardware import Hardware
 from jlsvi.sweeps.kernel import Kernel
 from jlsvi.sweeps.progress import Meter
 from jlsvi.sweeps.replay import Replay
 from jlsvi.sweeps.signals import Signals
-from jlsvi.sweeps.workers import Crew, jobs_left
+from jlsvi.sweeps.workers import Workers, jobs_left
 
 
 class Player(NamedTuple):
@@ -33,7 +33,7 @@ class Player(NamedTuple):
         self.signals.obey()
         return found
 
-    def compiled(self, table: Table, wanted: np.ndarray) -> list[Program]:
+    def compiled(self, table: Ledger, wanted: np.ndarray) -> list[Program]:
         """The programs of the runs that are true in `wanted`. `table` gets their variables."""
         with hosts.together():
             programs = self._compile(table, wanted)
@@ -44,7 +44,7 @@ class Player(NamedTuple):
     def play(
         self,
         programs: list[Program],
-        table: Table,
+        table: Ledger,
         wanted: np.ndarray,
         archive: Archive | Replay | None,
         checkpoints: list[Stored],
@@ -57,10 +57,10 @@ class Player(NamedTuple):
         unit = "stored episodes to check" if isinstance(archive, Replay) else "episodes"
         total, played = runs * design.episodes, before * design.episodes + saved
         with Meter(self.progress, total, played, unit) as meter:
-            Crew(jobs, table, archive).finish(threads, meter, self.signals)
+            Workers(jobs, table, archive).finish(threads, meter, self.signals)
         table.share(np.flatnonzero(table.done & wanted))
 
-    def _compile(self, table: Table, wanted: np.ndarray) -> list[Program]:
+    def _compile(self, table: Ledger, wanted: np.ndarray) -> list[Program]:
         """Traces on this thread, under the caller's JAX settings, and compiles on all cores."""
         design, hardware = table.design, self.hardware
         needed = [

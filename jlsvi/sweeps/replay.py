@@ -10,7 +10,7 @@ import numpy as np
 
 from jlsvi.sweeps.archive import Archive, Stored
 from jlsvi.sweeps.batches import Snapshot
-from jlsvi.sweeps.dataset import Rows, Table
+from jlsvi.sweeps.dataset import Ledger, Rows
 from jlsvi.sweeps.description import is_all_ours
 from jlsvi.sweeps.stamps import matching
 
@@ -56,7 +56,7 @@ class Replay:
     def flush(self, only_if_due: bool = False) -> None:
         """Nothing is written until all runs have agreed."""
 
-    def accept(self, played: Table) -> None:
+    def accept(self, played: Ledger) -> None:
         """Keeps the runs that were unfinished and now are not, and then stamps the files afresh."""
         archive, spent = self._archive, set()
         for stored, rows in self._doubted:

@@ -15,7 +15,7 @@ import numpy as np
 from jlsvi.sweeps import hosts
 from jlsvi.sweeps.archive import Archive, Stored
 from jlsvi.sweeps.batches import Batch, Program
-from jlsvi.sweeps.dataset import Table
+from jlsvi.sweeps.dataset import Ledger
 from jlsvi.sweeps.progress import Meter
 from jlsvi.sweeps.replay import Replay
 from jlsvi.sweeps.signals import Signals
@@ -74,10 +74,10 @@ def jobs_left(
     return itertools.chain(resumed, dealt(fresh)), saved
 
 
-class Crew:
+class Workers:
     """The threads of one host."""
 
-    def __init__(self, jobs: Iterator[Job], table: Table, archive: Archive | Replay | None):
+    def __init__(self, jobs: Iterator[Job], table: Ledger, archive: Archive | Replay | None):
         self._jobs, self._table, self._archive = jobs, table, archive
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._played = 0

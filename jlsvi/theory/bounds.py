@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlsvi import checks
 from jlsvi.agents import LSVI, lsvi_ucb
-from jlsvi.spec import Spec
+from jlsvi.core import checks
+from jlsvi.core.spec import Spec
 
 DEFAULT_P = 0.05
 

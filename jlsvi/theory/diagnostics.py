@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jlsvi import data
 from jlsvi.agents import LSVI, State
-from jlsvi.data import Episode
-from jlsvi.memory import Statistics
-from jlsvi.precision import astype, float64_scope
-from jlsvi.spec import Spec
+from jlsvi.core import data
+from jlsvi.core.data import Episode
+from jlsvi.core.spec import Spec
+from jlsvi.kernels.precision import astype, float64_scope
+from jlsvi.regression.memory import Statistics
 from jlsvi.theory import assumptions, bounds, proof
 from jlsvi.theory.linearity import finite_model, measure_fit
 from jlsvi.theory.statements import STATEMENTS, Sides, tightest_of_each

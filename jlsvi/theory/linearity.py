@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jlsvi import checks
+from jlsvi.core import checks
+from jlsvi.core.spec import Spec
 from jlsvi.envs import FiniteMDP
-from jlsvi.envs.dynamics import at_step
 from jlsvi.features import Table
-from jlsvi.precision import dot, float64_scope, indices
-from jlsvi.regret import model_of
-from jlsvi.spec import Spec
+from jlsvi.kernels.batching import at_step
+from jlsvi.kernels.precision import dot, float64_scope, indices
+from jlsvi.running.regret import model_of
 
 # How many next states' columns of P are fitted at once; no S × S table is formed.
 COLUMNS = 64

@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 
 from jlsvi.agents import LSVI, State
-from jlsvi.batching import read
-from jlsvi.data import Steps, zero_unless
+from jlsvi.core.data import Steps, zero_unless
 from jlsvi.envs import FiniteMDP
-from jlsvi.gram import Factored, Gram
-from jlsvi.precision import indices
-from jlsvi.reductions import weighted_sum
+from jlsvi.kernels.batching import read
+from jlsvi.kernels.precision import indices
+from jlsvi.kernels.reductions import weighted_sum
+from jlsvi.regression.gram import Factored, Gram
 from jlsvi.theory import bounds, tables
 from jlsvi.theory.linearity import Everything, Span, length, span_of
 from jlsvi.theory.statements import Sides

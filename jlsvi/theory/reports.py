@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 import jlsvi
-from jlsvi import checks
-from jlsvi.status import Status
+from jlsvi.core import checks
+from jlsvi.core.status import Status
 from jlsvi.theory import bounds
 from jlsvi.theory.diagnostics import Diagnostics
 from jlsvi.theory.linearity import misspecification

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi.batching import at, read
-from jlsvi.precision import first_true
+from jlsvi.kernels.batching import at, read
+from jlsvi.kernels.precision import first_true
 
 # A side may pass the other by this share of its size before rounding no longer explains it.
 TOLERANCE = {"float64": 1e-7, "float32": 1e-3}

@@ -9,13 +9,12 @@ from jax import Array, lax
 
 from jlsvi.agents import LSVI, State
 from jlsvi.agents.backward import StepValues
-from jlsvi.batching import read
 from jlsvi.envs import FiniteMDP
-from jlsvi.envs.dynamics import at_step
-from jlsvi.gram import Gram
-from jlsvi.precision import Tree, indices
-from jlsvi.reductions import largest, weighted_mean
-from jlsvi.regret import no_values
+from jlsvi.kernels.batching import at_step, read
+from jlsvi.kernels.precision import Tree, indices
+from jlsvi.kernels.reductions import largest, weighted_mean
+from jlsvi.regression.gram import Gram
+from jlsvi.running.regret import no_values
 from jlsvi.theory.linearity import length
 
 

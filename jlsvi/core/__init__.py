@@ -1,0 +1,1 @@
+"""What every layer speaks of: the spec, episodes, status bits and checks on arguments."""

@@ -1,0 +1,96 @@
+"""What a feature map is, and the two kinds for finitely many states.
+
+A map turns an observation into a *code*, the least that fixes φ(x, a) for every action. Its `form`
+says how to read the code, and picks the form of the Gram matrix:
+
+    form       code                       weights
+    "dense"    φ(x, ·), [d, A]            [d]
+    "block"    ψ(x), [p]; φ = e(a) ⊗ ψ    [A, p]
+    "one_hot"  the state's index          [A, S]
+
+Codes of many states are stacked along a last axis, so that one matrix product values them all.
+"""
+
+from typing import Any, Literal
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jlsvi.kernels.batching import read
+from jlsvi.kernels.precision import float64_scope
+from jlsvi.kernels.pytree import Module
+
+Form = Literal["dense", "block", "one_hot"]
+
+
+class FeatureMap(Module):
+    """Base class of feature maps. They are pytrees, so their arrays can be batched."""
+
+    form: eqx.AbstractVar[Form]
+
+    @property
+    def stationary(self) -> bool:
+        """Whether every step is known to have the same features."""
+        return False
+
+    def encode(self, h: Array, obs: Any, num_actions: int) -> Array:
+        """The code of one observation at step `h`."""
+        raise NotImplementedError
+
+    def units(self, dtype: np.dtype) -> ArrayLike | None:
+        """The size of each column, or of all, for the default ridge; `None` if not known."""
+        return None
+
+
+def largest_in_columns(table: Array, axis: int) -> Array:
+    """The largest size of each feature, which run along `axis`; 1 for one that is always 0."""
+    sizes = jnp.max(jnp.abs(table), axis=[i for i in range(table.ndim) if i != axis])
+    return jnp.where(sizes > 0, sizes, 1)
+
+
+class OneHot(FeatureMap):
+    """One feature for each state and action: the tabular case."""
+
+    form: Form = eqx.field(default="one_hot", static=True)
+
+    def encode(self, h: Array, obs: Array, num_actions: int) -> Array:
+        return obs
+
+    def units(self, dtype: np.dtype) -> float:
+        return 1.0
+
+    def all_codes(self, h: Array) -> slice:
+        """The codes of all states."""
+        return slice(None)
+
+
+class Table(FeatureMap):
+    """The codes of all states, in the two layouts that acting and planning read fastest."""
+
+    by_state: Array  # [1 or H, S, *code]
+    by_feature: Array  # [1 or H, *code, S]
+    form: Form = eqx.field(static=True)
+
+    @float64_scope()
+    def __init__(self, by_state: Array, form: Form):
+        self.by_state = by_state
+        self.by_feature = jnp.moveaxis(by_state, 1, -1)
+        self.form = form
+
+    @property
+    def stationary(self) -> bool:
+        return self.by_state.shape[0] == 1
+
+    def encode(self, h: Array, obs: Array, num_actions: int) -> Array:
+        last = self.by_state.shape[0] - 1
+        return read(self.by_state, (jnp.minimum(h, last) if last else 0, obs))
+
+    def units(self, dtype: np.dtype) -> Array:
+        return largest_in_columns(self.by_feature, axis=1)
+
+    def all_codes(self, h: Array) -> Array:
+        """The codes of all states at step `h`."""
+        return self.by_feature[0] if self.stationary else read(self.by_feature, h)

@@ -1,0 +1,81 @@
+"""float64 inside a host program that may have x64 off.
+
+`jax.enable_x64` survives the caller's `jit`, `vmap` and `scan`, except for a few operations that
+look at the setting again after our scope has closed. Their safe forms live here: inside
+`float64_scope`, use `dot` for `@` and `einsum`, `first_true` for `argmax`, and 32-bit draws.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+Tree = TypeVar("Tree")
+
+# A Python NaN would put a float64 constant in a float32 program.
+NAN = np.float32(np.nan)
+
+
+@contextlib.contextmanager
+def float64_scope() -> Iterator[None]:
+    """Allows float64 for the length of a `with` block or a decorated call, on this thread."""
+    with jax.enable_x64(True):
+        yield
+
+
+@float64_scope()
+def floats(value: Any, dtype: DTypeLike = np.float64) -> Array:
+    """Converts to a JAX array without passing through float32."""
+    return jnp.asarray(value, dtype)
+
+
+def astype(tree: Tree, dtype: DTypeLike) -> Tree:
+    """Casts every floating-point array in a pytree, such as an environment or an agent."""
+
+    def cast(leaf: Any) -> Any:
+        is_float = hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
+        return floats(leaf, dtype) if is_float else leaf
+
+    return jax.tree.map(cast, tree)
+
+
+def dot(a: Array, b: Array, axes: tuple[int, int] = (-1, 0)) -> Array:
+    """Contracts one axis of `a` with one of `b`: by default the last with the first."""
+    contracted = ((axes[0] % a.ndim,), (axes[1] % b.ndim,))
+    # float64 needs no "highest", which on jax 0.12 makes a CPU multiply vectors 6 times slower.
+    precision = "default" if a.dtype == b.dtype == np.float64 else "highest"
+    return lax.dot_general(a, b, (contracted, ((), ())), precision=precision)
+
+
+def add_at(total: Array, lost: Array | None, where: Any, addend: Array) -> tuple[Array, Any]:
+    """`total.at[where].add(addend)`, with Kahan's compensation if `lost` carries the rounding."""
+    if lost is None:
+        return total.at[where].add(addend), None
+    old, addend = total[where], addend + lost[where]
+    new = old + addend
+    return total.at[where].set(new), lost.at[where].set(addend - (new - old))
+
+
+def rounding_carrier(total: Array) -> Array | None:
+    """The first `lost` for `add_at`. Only float32 sums need one to survive 100,000 terms."""
+    return jnp.zeros_like(total) if total.dtype == np.float32 else None
+
+
+def first_true(mask: Array) -> Array:
+    """The int32 index of the first true entry along axis 0, or 0 if there is none."""
+    return lax.argmax(mask, 0, np.int32)
+
+
+def indices(size: int) -> Array:
+    """`arange` in int32, whatever the x64 setting."""
+    return lax.iota(np.int32, size)
+
+
+def normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Standard normal draws that do not depend on the x64 setting."""
+    return jax.random.normal(key, shape, jnp.float32).astype(dtype)

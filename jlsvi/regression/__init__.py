@@ -1,0 +1,1 @@
+"""The ridge regressions: Λ and its forms, the memories, and the widths with their cache."""

@@ -1,0 +1,1 @@
+"""Agents at work: runs, exact regret, fits to logged data, and saved states."""

@@ -1,0 +1,117 @@
+"""Cuts a flat log, with a row for each step in D4RL's columns, into episodes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jlsvi.core import checks
+from jlsvi.core.data import Episode
+from jlsvi.core.spec import Spec
+from jlsvi.running.offline import columns
+
+COLUMNS = ("observations", "actions", "rewards", "terminals", "timeouts")
+
+
+def is_log(given: Any) -> bool:
+    """Whether it has named columns."""
+    return isinstance(given, Mapping) or hasattr(given, "columns")
+
+
+def checked(spec: Spec, log: Any, may_share: bool) -> tuple[Episode, np.ndarray]:
+    """The episodes as NumPy arrays `[K, ...]`, and which steps `[K, H]` are to be learned.
+
+    `may_share` says that the agent may use a transition at other steps than its own.
+    """
+    if missing := [name for name in COLUMNS if name not in log]:
+        raise ValueError(
+            f"the log lacks {' and '.join(missing)}; give the columns {', '.join(COLUMNS)} and, "
+            "if they are known, next_observations"
+        )
+    every = np.ones(len(log["actions"]), bool)
+    if not every.size:
+        raise ValueError("the log is empty; give at least one row")
+    actions, rewards, terminals, timeouts = (_column(x, log[x], len(every)) for x in COLUMNS[1:])
+    terminated = columns.flags("terminals", terminals, every)
+    ended = terminated | columns.flags("timeouts", timeouts, every)
+    ended[-1] = True
+    last = np.flatnonzero(ended)
+    lengths = _lengths(last, spec.horizon)
+    obs = _observations(spec, log, "observations", every)
+
+    is_whole = every.copy()
+    if "next_observations" in log:
+        following = _observations(spec, log, "next_observations", ~terminated)
+        jax.tree.map(lambda x, y: _require_chain(x, y, ended), obs, following)
+    else:
+        if not may_share:  # past the horizon, any state is worth what a terminal one is
+            terminated[last[lengths == spec.horizon]] = True
+        # An episode's last row then is a termination, whose successor is never read, or else gives
+        # only its observation, to the step before it.
+        following, is_whole[last] = obs, terminated[last]
+        lengths = lengths - ~is_whole[last]
+        last, lengths = last[lengths > 0], lengths[lengths > 0]
+        if not lengths.size:
+            raise ValueError("the log holds no whole transition; give next_observations")
+    live = np.arange(spec.horizon) < lengths[:, None]
+
+    def by_episode(rows: np.ndarray) -> np.ndarray:
+        return columns.padded(rows[is_whole], live)
+
+    def path(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        array = columns.padded(starts[is_whole], np.pad(live, [(0, 0), (0, 1)]))
+        array[np.arange(len(live)), lengths] = ends[last]
+        return array
+
+    episodes = Episode(
+        obs=jax.tree.map(path, obs, following),
+        actions=by_episode(columns.indices("actions", actions, spec.num_actions, is_whole)),
+        rewards=by_episode(columns.rewards(rewards, is_whole)),
+        terminated=by_episode(terminated),
+    )
+    is_last = np.arange(1, spec.horizon + 1) == lengths[:, None]
+    return episodes._replace(truncated=is_last & ~episodes.terminated), live
+
+
+def _column(name: str, values: Any, count: int, shape: tuple[int, ...] = ()) -> np.ndarray:
+    """`[count, *shape]`. Single numbers may come as `[count]` or as `[count, 1]`."""
+    wanted = (count, *shape)
+    try:
+        array = columns.as_array(values)
+    except ValueError:
+        raise ValueError(f"{name} is ragged; give every row the same shape") from None
+    if not {array.shape, wanted} <= {(count,), (count, 1)}:
+        checks.shape(name, array, {"a row for each action": wanted})
+    return columns.real(name, array).reshape(wanted)
+
+
+def _observations(spec: Spec, log: Any, name: str, counts: np.ndarray) -> Any:
+    examples, structure = jax.tree.flatten(spec.obs)
+    parts = [
+        columns.observations(spec, name, _column(name, part, len(counts), example.shape), counts)
+        for part, example in zip(spec.obs_parts(name, log[name]), examples, strict=True)
+    ]
+    return jax.tree.unflatten(structure, parts)
+
+
+def _lengths(last: np.ndarray, horizon: int) -> np.ndarray:
+    """Of the episodes that end in these rows."""
+    lengths = np.diff(last, prepend=-1)
+    k = lengths.argmax()
+    if lengths[k] > horizon:
+        raise ValueError(
+            f"rows {last[k] - lengths[k] + 1} to {last[k]} are one episode, longer than the "
+            f"horizon of {horizon}; mark each episode's last row in terminals or timeouts, or "
+            "raise the horizon"
+        )
+    return lengths
+
+
+def _require_chain(obs: np.ndarray, following: np.ndarray, ended: np.ndarray) -> None:
+    """Refuses a log that is shuffled, or in which an episode's end is not marked."""
+    joins = following[:-1] == obs[1:]
+    if "f" in (obs.dtype.kind, following.dtype.kind):  # one may have been rounded to float32
+        joins |= following[:-1].astype(np.float32) == obs[1:].astype(np.float32)
+    wanted = "the next row's observations; keep the rows in order, and mark each episode's end"
+    columns.require("next_observations", following[:-1], joins, ~ended[:-1], wanted)

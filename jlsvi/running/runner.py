@@ -1,0 +1,222 @@
+"""One run of an agent in an environment, as a pure function."""
+
+import functools
+import operator
+from typing import Any, NamedTuple, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jlsvi.agents import LSVI, Agent, State
+from jlsvi.agents.protocol import usable_by
+from jlsvi.core import checks
+from jlsvi.core.data import Episode, before_the_end, zero_unless
+from jlsvi.core.spec import Spec
+from jlsvi.core.status import Status
+from jlsvi.envs import Environment, Outcome
+from jlsvi.kernels import devices
+from jlsvi.kernels.batching import read
+from jlsvi.kernels.precision import float64_scope, floats, indices
+from jlsvi.running import evaluation
+from jlsvi.running import regret as exact
+
+
+class Run(NamedTuple):
+    """The result of `run`."""
+
+    returns: Array  # [K], the sum of each episode's sampled rewards
+    regret: Array | None  # [K], V*(x₁) − V^π(x₁) for the policy played
+    state: Any  # the agent's, after observing the last episode
+    status: Array  # bits of `jlsvi.Status`; 0 is healthy
+    episodes: Episode | None  # [K, ...], if recorded
+    diagnostics: dict[str, Array] | None  # [K] each, if asked for
+
+
+class Diagnostics(Protocol):
+    """A pytree that measures a run from inside it, and cannot change it."""
+
+    def start(self, agent: Any, env: Any, state: Any) -> Any:
+        """Its own memory, before the first episode."""
+
+    def measure(
+        self, memory: Any, agent: Any, env: Any, planned: Any, episode: Episode, observed: Any
+    ) -> tuple[Any, dict[str, Array]]:
+        """Its next memory and named scalars, given the agent's state before and after `episode`."""
+
+
+class Carry(NamedTuple):
+    """All that passes from one episode to the next."""
+
+    state: Any
+    status: Array
+    policy_values: Array | None  # of the last plan, for agents that do not always plan
+    diagnostics: Any
+
+
+class Record(NamedTuple):
+    """All that one episode leaves."""
+
+    returns: Array
+    regret: Array | None
+    episode: Episode | None
+    diagnostics: dict[str, Array] | None
+
+
+def rollout(agent: Agent, state: Any, env: Environment, key: Array) -> Episode:
+    """Plays one episode with the agent's current plan. Rewards after its end are zero."""
+    horizon = env.spec.horizon
+    keys = jax.random.split(key, 2 * horizon + 1)
+
+    @jax.named_scope("rollout_step")
+    def one_step(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
+        (env_state, obs), (h, act_key, step_key) = carry, inputs
+        action = jnp.asarray(agent.act(state, h, obs, act_key)).astype(np.int32)
+        env_state, obs, reward, *flags = Outcome(*env.step(env_state, h, action, step_key))
+        flags = [jnp.asarray(flag, bool) for flag in flags]
+        return (env_state, obs), (obs, action, floats(reward, env.spec.dtype), *flags)
+
+    start = env.reset(keys[0])
+    inputs = (np.arange(horizon, dtype=np.int32), keys[1 : horizon + 1], keys[horizon + 1 :])
+    _, played = lax.scan(one_step, start, inputs, unroll=devices.unroll())
+    later, actions, rewards, terminated, truncated = played
+    with float64_scope():
+        obs = jax.tree.map(
+            lambda x, xs: jnp.concatenate([jnp.asarray(x)[None], xs]), start[1], later
+        )
+        rewards = zero_unless(before_the_end(terminated | truncated), rewards)
+    return Episode(obs, actions, rewards, terminated, truncated)
+
+
+class Runner(eqx.Module):
+    """A run in two parts, `start` and `play`, so that a sweep can pause it anywhere."""
+
+    agent: Agent
+    env: Environment
+    diagnostics: Diagnostics | None = None
+    regret: bool = eqx.field(default=True, static=True)
+    record: bool = eqx.field(default=False, static=True)
+
+    def __check_init__(self) -> None:
+        if not isinstance(getattr(self.env, "spec", None), Spec):
+            raise ValueError(f"env must be an environment with a spec, not {type(self.env)}")
+        for method in ("init", "plan", "act", "observe", *["policy"] * self.has_regret):
+            if isinstance(self.agent, type) or not callable(getattr(self.agent, method, None)):
+                cure = "add it or pass regret=False" if method == "policy" else "see jlsvi.Agent"
+                raise ValueError(f"agent has no method {method}; {cure}")
+
+    @property
+    def has_regret(self) -> bool:
+        """Whether regret is both wanted and known."""
+        return self.regret and exact.model_of(self.env) is not None
+
+    def start(self, episodes: int, state: Any = None) -> Carry:
+        """Before the first of `episodes` episodes, from `state` or else from no data."""
+        agent, env = self.agent, self.env
+        if state is None:
+            capacity: Any = (
+                evaluation.capacity(agent, env, episodes) if self.has_regret else episodes
+            )
+            state = agent.init(usable_by(agent, env.spec), capacity)
+        return Carry(
+            state=state,
+            status=jnp.zeros((), np.int32) | getattr(state, "status", 0),
+            policy_values=evaluation.values_to_keep(agent, state, env) if self.has_regret else None,
+            diagnostics=self.diagnostics and self.diagnostics.start(agent, env, state),
+        )
+
+    def optimal_values(self) -> Array | None:
+        """What `play` measures regret against."""
+        return exact.optimal_values(self.env) if self.has_regret else None
+
+    def play(
+        self, carry: Carry, key: Array, k: Array, optimal: Array | None
+    ) -> tuple[Carry, Record]:
+        """Episode `k` of the run that has `key`. Pausing between episodes changes no draw."""
+        agent, env = self.agent, self.env
+        plan_key, play_key = jax.random.split(jax.random.fold_in(key, k))
+        kept = carry.policy_values
+        if self.has_regret:
+            planned, values = evaluation.plan_and_evaluate(agent, carry.state, env, plan_key, kept)
+        else:
+            planned, values = agent.plan(carry.state, plan_key), None
+        episode = rollout(agent, planned, env, play_key)
+        state = agent.observe(planned, usable_by(agent, episode))
+        memory, measured, regret = carry.diagnostics, None, None
+        if self.diagnostics is not None:
+            memory, measured = self.diagnostics.measure(memory, agent, env, planned, episode, state)
+        with float64_scope():
+            total = jnp.sum(episode.rewards)
+            status = carry.status | getattr(state, "status", 0)
+            status |= Status.NON_FINITE.when(~jnp.isfinite(total))
+            out_of_range = (episode.actions < 0) | (episode.actions >= env.spec.num_actions)
+            status |= Status.OUT_OF_RANGE.when(out_of_range)
+            if optimal is not None and values is not None:
+                first = env.model.locate(jax.tree.map(lambda x: x[0], episode.obs))  # type: ignore[attr-defined]
+                regret = read(optimal, first) - read(values, first)
+                status |= Status.NON_FINITE.when(~jnp.isfinite(regret))
+        carry = Carry(state, status.astype(np.int32), None if kept is None else values, memory)
+        return carry, Record(total, regret, episode if self.record else None, measured)
+
+
+def run(
+    agent: Agent,
+    env: Environment,
+    key: Array,
+    episodes: int,
+    *,
+    regret: bool = True,
+    record: bool = False,
+    diagnostics: Diagnostics | None = None,
+    state: Any = None,
+) -> Run:
+    """Lets an agent learn for some episodes. It can be `jit`ted, and `vmap`ped over any argument.
+
+    Args:
+        agent: Such as `jlsvi.lsvi_ucb()`, or any pytree with the methods of `jlsvi.Agent`.
+        env: Such as `jlsvi.envs.river_swim()`, or any `jlsvi.envs.Environment`.
+        key: A JAX random key.
+        episodes: K.
+        regret: Whether to compute exact regret, where the environment has a model.
+        record: Whether to keep every episode.
+        diagnostics: What else to measure in each episode.
+        state: An agent's state to carry on from. A replay memory is grown as needed, except
+            under `jit` or `vmap`, where it must have the capacity already.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> agent, env = jlsvi.lsvi_ucb(), jlsvi.envs.river_swim()
+        >>> keys = jax.random.split(jax.random.key(0), 4)
+        >>> jax.vmap(lambda key: jlsvi.run(agent, env, key, episodes=50))(keys).regret.shape
+        (4, 50)
+    """
+    runner = Runner(agent, env, diagnostics, bool(regret), bool(record))
+    episodes = checks.count("episodes", episodes)
+    checks.all_arrays("agent", agent)
+    checks.all_arrays("env", env)
+    if isinstance(state, State):
+        state = state.with_room_for(episodes)
+    return _run(runner, checks.key("key", key), state, episodes)
+
+
+def _check_state(agent: LSVI, state: State, spec: Spec) -> None:
+    """It must run under `jit`, since that is where NumPy arrays turn into float32."""
+    agent.check_state(state)
+    sizes = operator.attrgetter("horizon", "num_states", "num_actions")
+    if sizes(state.spec) != sizes(spec):
+        raise ValueError(f"state is for (H, S, A) = {sizes(state.spec)}, but env has {sizes(spec)}")
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _run(runner: Runner, key: Array, state: Any, episodes: int) -> Run:
+    if state is not None and isinstance(runner.agent, LSVI):
+        _check_state(runner.agent, state, runner.env.spec)
+    start, optimal = runner.start(episodes, state), runner.optimal_values()
+    with jax.named_scope("episodes"):
+        carry, records = lax.scan(
+            lambda carry, k: runner.play(carry, key, k, optimal), start, indices(episodes)
+        )
+    returns, regret, recorded, diagnostics = records
+    return Run(returns, regret, carry.state, carry.status, recorded, diagnostics)
