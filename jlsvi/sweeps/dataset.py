@@ -1,6 +1,7 @@
 """The results of a sweep: a table that fills up, and the dataset that it becomes."""
 
 import io
+import json
 import os
 import warnings
 from collections.abc import Iterable
@@ -13,8 +14,8 @@ import xarray as xr
 
 from jlsvi.core.status import Status
 from jlsvi.sweeps import format_1, hosts
-from jlsvi.sweeps.design import Design
 from jlsvi.sweeps.grid import storable
+from jlsvi.sweeps.outline import Outline
 
 FORMAT = 2
 RESULT = "result.nc"
@@ -30,7 +31,7 @@ Rows = dict[str, np.ndarray]
 class Ledger:
     """Every run's results, by run number."""
 
-    def __init__(self, design: Design):
+    def __init__(self, design: Outline):
         self.design = design
         self.done = np.zeros(design.runs, bool)
         self.columns: Rows = {"status": np.zeros(design.runs, np.int32)}
@@ -38,7 +39,13 @@ class Ledger:
     def include(self, names: Iterable[str]) -> None:
         """Makes room for variables, which are NaN for the runs that do not report them."""
         for name in names:
-            is_taken = name in ("seed", "episode", "status", *self.design.axes)
+            is_taken = name in (
+                "seed",
+                "episode",
+                "status",
+                *self.design.labels,
+                *self.design.coords,
+            )
             if is_taken or "/" in name or name != storable(name):
                 raise ValueError(f"a diagnostic cannot be called {name!r}; rename it")
             if name not in self.columns:
@@ -67,13 +74,11 @@ class Ledger:
     def dataset(self, **attributes: Any) -> xr.Dataset:
         """The labelled results. It takes over the table's memory."""
         design = self.design
-        ends = np.minimum(np.arange(1, design.windows + 1) * design.log_every, design.episodes)
-        axes = {name: axis.labels for name, axis in design.axes.items() if axis.labels is not None}
-        axes |= {"seed": design.seeds, "episode": ends}
+        axes = design.dimensions
         failed = self.columns["status"] != 0
         stand_ins = design.stand_ins()
         copies = np.flatnonzero(stand_ins != np.arange(len(stand_ins)))
-        self.columns["returns"] /= np.diff(ends, prepend=0)
+        self.columns["returns"] /= np.diff(axes["episode"], prepend=0)
         variables = {}
         usual = [
             name for name in ("cumulative_regret", "returns", "status") if name in self.columns
@@ -85,7 +90,10 @@ class Ledger:
             by_cell = values.reshape(len(stand_ins), -1)
             by_cell[copies] = by_cell[stand_ins[copies]]
             variables[name] = (dims, values.reshape([len(axes[dim]) for dim in dims]))
-        return xr.Dataset(variables, axes, attributes)
+        attributes["unused"] = json.dumps(design.unused_by_label("agent"))
+        if any((unused := design.unused_by_label("env")).values()):
+            attributes["unused_by_env"] = json.dumps(unused)
+        return xr.Dataset(variables, axes | design.coords, {"jlsvi_format": FORMAT} | attributes)
 
 
 def warn_of_failures(dataset: xr.Dataset) -> None:

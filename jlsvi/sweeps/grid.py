@@ -2,9 +2,10 @@
 
 import dataclasses
 import itertools
+import math
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 
 from jlsvi.core import checks
 from jlsvi.core.text import printable
+from jlsvi.sweeps.sources import parameters_of
 
 MAX_SETTINGS = 100_000
 MAX_SEED = 2**31 - 1
@@ -48,14 +50,30 @@ def named_axis(name: str, given: Any) -> Axis:
     return Axis(list(given.values()), _labels(name, list(given)))
 
 
-def grid_axes(grid: Any, agents: list[Any]) -> dict[str, Axis]:
-    """An axis for each argument in `grid`. Some agent must have it, but not all need to."""
+def grid_axes(
+    grid: Any, agents: list[Any], envs: list[Any]
+) -> tuple[dict[str, Axis], dict[str, list[list[str]]]]:
+    """An axis for each key of `grid`, and the keys that each agent and environment would take.
+
+    Some agent or environment must have a key, but not all need to. Agents have the first claim.
+    """
     if not isinstance(grid, Mapping | None):
         raise ValueError(f"grid must be a dict, such as {{'beta': [0.1, 0.3]}}, not {grid!r}")
-    paths = [arguments_of(agent) for agent in agents]
-    known = [name for name in dict.fromkeys(itertools.chain(*paths)) if name not in RESERVED]
+    grid, paths = grid or {}, [arguments_of(agent) for agent in agents]
+    claimed = {name for name in grid if any(name in each for each in paths)}
+    parameters = [parameters_of(env) for env in envs]
+    for name, parameter in itertools.chain(*(each.items() for each in parameters)):
+        if name in claimed and parameter.default is parameter.empty:
+            raise ValueError(
+                f"grid key {name!r} is an argument of both an agent and env; rename that of env"
+            )
+    arguments = {
+        "agent": [[name for name in each if name not in RESERVED] for each in paths],
+        "env": [[x for x in each if x not in (*RESERVED, *claimed)] for each in parameters],
+    }
+    known = list(dict.fromkeys(itertools.chain(*arguments["agent"], *arguments["env"])))
     axes = {}
-    for name, given in (grid or {}).items():
+    for name, given in grid.items():
         checks.choice("grid key", name, known)
         if isinstance(given, Mapping):
             axes[name] = named_axis(f"grid[{name!r}]", given)
@@ -63,7 +81,7 @@ def grid_axes(grid: Any, agents: list[Any]) -> dict[str, Axis]:
         values = [_plain(value) for value in _listed(given)]
         at_most(f"the length of grid[{name!r}]", len(values), MAX_SETTINGS)
         labels = _labels(f"grid[{name!r}]", values)
-        if any(type(value) is int for value in values):
+        if name in claimed and any(type(value) is int for value in values):
             agent, path = next(
                 (a, p[name]) for a, p in zip(agents, paths, strict=True) if name in p
             )
@@ -71,7 +89,27 @@ def grid_axes(grid: Any, agents: list[Any]) -> dict[str, Axis]:
                 values = [float(value) if type(value) is int else value for value in values]
                 labels = _labels(f"grid[{name!r}]", values)
         axes[name] = Axis(values, labels)
-    return axes
+    return axes, arguments
+
+
+def further_labels(coords: Any, labels: Mapping[str, Any]) -> dict[str, tuple[str, np.ndarray]]:
+    """`coords`, checked against the `labels` of each dimension."""
+    example = "such as {'size': ('env', [10, 20])}"
+    if not isinstance(coords, Mapping | None):
+        raise ValueError(f"coords must be a dict, {example}, not {coords!r}")
+    found = {}
+    for name, pair in (coords or {}).items():
+        if not (isinstance(name, str) and name.isidentifier()) or name in (*RESERVED, *labels):
+            raise ValueError(f"coords cannot hold {name!r}; give it a plain name of its own")
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ValueError(f"coords[{name!r}] must be a dimension and its numbers, {example}")
+        dimensions = [key for key in labels if labels[key] is not None]
+        along = checks.choice(f"dimension of coords[{name!r}]", pair[0], dimensions)
+        numbers = np.array(pair[1])
+        if numbers.shape != labels[along].shape or numbers.dtype.kind not in "iuf":
+            raise ValueError(f"coords[{name!r}] must hold one number for each {along}")
+        found[name] = along, numbers
+    return found
 
 
 def seed_list(seeds: Any) -> np.ndarray:
@@ -86,14 +124,33 @@ def seed_list(seeds: Any) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def settings(agent: Any, axes: Mapping[str, Axis]) -> Iterator[tuple[tuple[int, ...], Any]]:
-    """Each point of the grid and its agent. Along an argument that it lacks, only the first."""
-    paths = arguments_of(agent)
-    lengths = [len(axis.values) if name in paths else 1 for name, axis in axes.items()]
-    for point in np.ndindex(*lengths):
+def points(
+    axes: Mapping[str, Axis], arguments: Collection[str]
+) -> Iterator[tuple[tuple[int, ...], dict[str, Any]]]:
+    """Each point of the grid and its values for `arguments`. Along other keys, only the first."""
+    lengths = [len(axis.values) if name in arguments else 1 for name, axis in axes.items()]
+    for point in itertools.product(*map(range, lengths)):
         chosen = zip(axes.items(), point, strict=True)
-        changes = {paths[name]: axis.values[i] for (name, axis), i in chosen if name in paths}
-        yield point, _replaced(agent, changes)
+        yield point, {name: axis.values[i] for (name, axis), i in chosen if name in arguments}
+
+
+def count_points(axes: Mapping[str, Axis], arguments: list[list[str]]) -> int:
+    """The size of the grid along the keys that are in any of these lists."""
+    keys = axes.keys() & itertools.chain(*arguments)
+    return math.prod(len(axes[key].values) for key in keys)
+
+
+def point_in_words(axes: Mapping[str, Any], point: tuple[int, ...], keys: Collection[str]) -> str:
+    """Such as `horizon=5, size=10`, whatever the order of the grid."""
+    places = dict(zip(axes, point, strict=True))
+    return ", ".join(f"{key}={axes[key].labels[places[key]].item()!r}" for key in sorted(keys))
+
+
+def settings(agent: Any, axes: Mapping[str, Axis]) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """Each of an agent's `points`, and the agent that stands there."""
+    paths = arguments_of(agent)
+    for point, values in points(axes, paths):
+        yield point, _replaced(agent, {paths[name]: value for name, value in values.items()})
 
 
 def arguments_of(agent: Any) -> dict[str, Path]:

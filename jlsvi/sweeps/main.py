@@ -15,7 +15,6 @@ from jlsvi.running.runner import Diagnostics
 from jlsvi.sweeps import hosts
 from jlsvi.sweeps.archive import Archive
 from jlsvi.sweeps.dataset import (
-    FORMAT,
     RESULT,
     Ledger,
     to_netcdf,
@@ -45,6 +44,7 @@ def sweep(
     progress: bool | None = None,
     diagnostics: Diagnostics | None = None,
     batch_size: int | None = None,
+    coords: Mapping[str, tuple[str, Sequence[float]]] | None = None,
 ) -> xr.Dataset:
     """Runs every agent, environment, grid point and seed, on all the cores or devices at hand.
 
@@ -56,14 +56,15 @@ def sweep(
         env: An environment, a pure function from a seed's key to one, or a dict of those by name.
         episodes: K.
         seeds: How many, counting from 0, or a list of them.
-        grid: For any arguments of the agents or their rules, the values to try. An agent that
-            lacks an argument is run once, and its results are repeated along that dimension.
+        grid: For any arguments of the agents, their rules or the functions in `env`, the values to
+            try. What lacks an argument is run once, and its results are repeated along it.
         regret: Whether to compute exact regret, where the environment has a model.
         log_every: The length of the windows of episodes for which results are kept.
         out: A folder to save in. The same call continues from what it holds, also with more seeds.
         progress: Whether to show progress. By default it is shown on a terminal.
         diagnostics: What else to measure. Each figure is kept at the end of each window.
         batch_size: Runs that a host plays in step, in place of the size chosen for the device.
+        coords: Further numbers along a dimension, such as `{"size": ("env", [10, 20])}`.
 
     Returns:
         `cumulative_regret`, `returns` (the mean over each window) and any diagnostics, with the
@@ -82,7 +83,9 @@ def sweep(
     with signals.deferring(signal.SIGTERM), contextlib.ExitStack() as stack:
         hardware = Hardware.detect()
         with hosts.together():
-            design = Design(agent, env, episodes, seeds, grid, regret, log_every, diagnostics)
+            design = Design(
+                agent, env, episodes, seeds, grid, regret, log_every, diagnostics, coords
+            )
             hardware.require_room_for_results(design)
             size = None if batch_size is None else checks.count("batch_size", batch_size)
             kernels = [kernel_for(design, f, hardware, size, bool(out)) for f in design.families]
@@ -100,7 +103,7 @@ def sweep(
             table = Ledger(design)
             checkpoints = archive.restore(table) if archive else []
         hosts.require_same([stored.path.name for stored in checkpoints], table.done)
-        programs = player.compiled(table, ~table.done)
+        programs = player.compiled(design, table, ~table.done)
         with hosts.together():
             if archive and hosts.is_leader():
                 archive.set_damaged_aside()
@@ -110,9 +113,7 @@ def sweep(
             player.play(programs, table, ~table.done, archive, checkpoints)
         with hosts.together():
             dataset = table.dataset(
-                jlsvi_format=FORMAT,
                 configuration=json.dumps(configuration),
-                unused=json.dumps(design.unused_by_label()),
                 versions=json.dumps(folder.history() if folder else [versions()]),
             )
             if archive and hosts.is_leader():
@@ -133,7 +134,8 @@ def _settle_doubts(archive: Archive, player: Player) -> None:
         return
     player.hardware.require_room_for_results(replay.design)
     table = Ledger(replay.design)
-    player.play(player.compiled(table, replay.wanted), table, replay.wanted, replay, [])
+    programs = player.compiled(replay.design, table, replay.wanted)
+    player.play(programs, table, replay.wanted, replay, [])
     with hosts.together():
         if hosts.is_leader():
             replay.accept(table)

@@ -9,7 +9,7 @@ from jlsvi.sweeps import hosts
 from jlsvi.sweeps.archive import Archive, Stored
 from jlsvi.sweeps.batches import Program
 from jlsvi.sweeps.dataset import Ledger
-from jlsvi.sweeps.design import Family
+from jlsvi.sweeps.design import Design, Family
 from jlsvi.sweeps.hardware import Hardware
 from jlsvi.sweeps.kernel import Kernel
 from jlsvi.sweeps.progress import Meter
@@ -33,10 +33,10 @@ class Player(NamedTuple):
         self.signals.obey()
         return found
 
-    def compiled(self, table: Ledger, wanted: np.ndarray) -> list[Program]:
+    def compiled(self, design: Design, table: Ledger, wanted: np.ndarray) -> list[Program]:
         """The programs of the runs that are true in `wanted`. `table` gets their variables."""
         with hosts.together():
-            programs = self._compile(table, wanted)
+            programs = self._compile(design, table, wanted)
         self.signals.obey()
         hosts.require_same([program.kernel.width for program in programs])
         return programs
@@ -50,7 +50,7 @@ class Player(NamedTuple):
         checkpoints: list[Stored],
     ) -> None:
         """Enters the runs that are true in `wanted` in every host's `table`."""
-        design, before = table.design, int(table.done.sum())
+        design, before = programs[0].design, int(table.done.sum())
         jobs, saved = jobs_left(programs, wanted, checkpoints, self.hardware.devices)
         runs = before + sum(int(wanted[design.runs_of(x.family)].sum()) for x in programs)
         threads = self.hardware.threads_for(max(program.device_bytes for program in programs))
@@ -60,9 +60,9 @@ class Player(NamedTuple):
             Workers(jobs, table, archive).finish(threads, meter, self.signals)
         table.share(np.flatnonzero(table.done & wanted))
 
-    def _compile(self, table: Ledger, wanted: np.ndarray) -> list[Program]:
+    def _compile(self, design: Design, table: Ledger, wanted: np.ndarray) -> list[Program]:
         """Traces on this thread, under the caller's JAX settings, and compiles on all cores."""
-        design, hardware = table.design, self.hardware
+        hardware = self.hardware
         needed = [
             (family, kernel, kernel.lower())
             for family, kernel in zip(design.families, self.kernels, strict=True)

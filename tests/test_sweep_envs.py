@@ -1,0 +1,75 @@
+"""Environments that are made from grid values, or that call the host."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+from sweep_job import Bandit
+from test_sweep import assert_is_run, two_arms
+
+import jlsvi
+
+
+def drawn(key, second, scale=1.0):
+    return two_arms(scale * float(jax.random.uniform(key)), second)
+
+
+def test_a_grid_key_may_name_an_argument_of_env(tmp_path):
+    envs = {
+        "drawn": drawn,
+        "by name": lambda second, key: drawn(key, second),
+        "no key": lambda second: two_arms(0.3, second),
+        "fixed": two_arms(0.3),
+    }
+    grid = {"second": [0.2, 0.7], "rate": [0.1, 0.9], "scale": [1.0, 0.5]}
+    found = jlsvi.sweep({"a": Bandit()}, envs, episodes=12, seeds=2, grid=grid, out=tmp_path)
+    assert found.status.dims == ("agent", "env", "second", "rate", "scale", "seed")
+    assert json.loads(found.unused) == {"a": []}
+    assert json.loads(found.unused_by_env)["fixed"] == ["second", "scale"]
+    for index in np.ndindex(found.status.shape):
+        one = found.isel(dict(zip(found.status.dims, index, strict=True)))
+        key, second = jax.random.key(one.seed.item()), one.second.item()
+        env = {
+            "drawn": drawn(key, second, one.scale.item()),
+            "by name": drawn(key, second),
+            "no key": two_arms(0.3, second),
+            "fixed": two_arms(0.3),
+        }[one.env.item()]
+        assert_is_run(one, Bandit(one.rate.item()), env, one.seed.item())
+    xr.testing.assert_identical(jlsvi.load(tmp_path), found)
+
+
+def test_a_size_stays_a_whole_number_and_changes_the_shapes():
+    found = jlsvi.sweep(Bandit(), jlsvi.envs.deep_sea, grid={"size": [3, 2]}, episodes=5, seeds=2)
+    assert found["size"].dtype.kind == "i"
+    for size in (2, 3):
+        env = jlsvi.envs.deep_sea(size, jax.random.key(1))
+        assert_is_run(found.sel(size=size, seed=1), Bandit(), env, 1)
+
+
+def test_an_agent_has_the_first_claim_on_a_key():
+    options = {"grid": {"rate": [0.1]}, "episodes": 12, "seeds": 1}
+    found = jlsvi.sweep(Bandit(), lambda key, rate=0.3: two_arms(rate), **options)
+    assert_is_run(found.squeeze(), Bandit(0.1), two_arms(0.3), 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"grid": {"secnod": [1]}}, "did you mean 'second'"),
+        ({"grid": {"scale": [1]}}, r"env\(scale=1\) is a function, but not of one key"),
+        ({"grid": {"second": range(10_001)}}, "at most 10,000"),
+        ({"env": lambda key, rate: None, "grid": {"rate": 1}}, "both an agent and env"),
+        ({"coords": {"seed": ("second", [1])}}, "coords cannot hold 'seed'"),
+        ({"coords": {"x": ("env", [1])}}, "dimension of coords"),
+        ({"coords": {"x": ("second", [1, 2])}}, "one number for each second"),
+        ({"coords": {"x": [1]}}, "must be a dimension and its numbers"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_arguments_of_env_are_refused(options, message):
+    usual = {"env": drawn, "grid": {"second": [0.2]}, "episodes": 5, "seeds": 1}
+    with pytest.raises(ValueError, match=message):
+        jlsvi.sweep(Bandit(), **usual | options)
