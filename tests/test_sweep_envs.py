@@ -73,3 +73,13 @@ def test_bad_arguments_of_env_are_refused(options, message):
     usual = {"env": drawn, "grid": {"second": [0.2]}, "episodes": 5, "seeds": 1}
     with pytest.raises(ValueError, match=message):
         jlsvi.sweep(Bandit(), **usual | options)
+
+
+def test_the_command_line_gives_sizes_as_numbers_along_env(command):
+    options = "--size 3,2 --agent epsilon-greedy --seeds 2 --episodes 4 --out out"
+    status, _, remarks = command(f"sweep deep-sea river-swim {options}")
+    assert status == 0, remarks
+    found = jlsvi.load("out")
+    assert found.env.values.tolist() == ["deep-sea size=3", "deep-sea size=2", "river-swim"]
+    assert found["size"].dims == ("env",)
+    np.testing.assert_array_equal(found["size"], [3, 2, np.nan])

@@ -108,12 +108,10 @@ def build(
         if True in wanted:
             defaults = {"shared": True}
             notes.append("shared is on for gymnax: all steps pool their data (--no-shared: off).")
-    return Experiment(
-        _made("agent", agents, defaults, grid),
-        _made("env", envs, {}, {}),
-        options | {"grid": grid or None},
-        notes,
-    )
+    made = _made("agent", agents, defaults, grid), _made("env", envs, {}, {})
+    if coords := _numbers_along_env(envs, grid):
+        options["coords"] = coords
+    return Experiment(*made, options | {"grid": grid or None}, notes)
 
 
 @contextlib.contextmanager
@@ -215,9 +213,7 @@ def _made(
                 raise ValueError(
                     f"{recipe.name} has no default {name}; give one ({values.flag(name)})"
                 )
-        names = [name for name in recipe.parameters if name in entry.arguments]
-        for combination in itertools.product(*(entry.arguments[name] for name in names)):
-            arguments = dict(zip(names, combination, strict=True))
+        for arguments in _combinations(entry):
             label = _label(entry, arguments)
             if label in made:
                 raise ValueError(f"two {kind}s are called {label!r}; remove one, or add a label")
@@ -225,6 +221,28 @@ def _made(
             with located(label):
                 made[label] = recipe.make(**arguments)
     return made
+
+
+def _combinations(entry: Entry) -> Iterator[dict[str, Any]]:
+    names = [name for name in entry.recipe.parameters if name in entry.arguments]
+    for combination in itertools.product(*(entry.arguments[name] for name in names)):
+        yield dict(zip(names, combination, strict=True))
+
+
+def _numbers_along_env(envs: list[Entry], taken: Collection[str]) -> dict[str, tuple[str, list]]:
+    """Each argument that was given and is not the same number in all that have it; else NaN."""
+    each = [
+        {name: parameter.default for name, parameter in entry.recipe.parameters.items()}
+        | {name: value for name, value in arguments.items() if value is not None}
+        for entry in envs
+        for arguments in _combinations(entry)
+    ]
+    found = {}
+    for name in dict.fromkeys(name for entry in envs for name in entry.arguments):
+        numbers = [x[name] if type(x.get(name)) in (int, float) else math.nan for x in each]
+        if name not in taken and len({x for x in numbers if not math.isnan(x)}) > 1:
+            found[name] = "env", numbers
+    return found
 
 
 def _label(entry: Entry, arguments: Mapping[str, Any]) -> str:
