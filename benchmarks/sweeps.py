@@ -4,6 +4,7 @@ Run it as `python -m benchmarks.sweeps`. `--full` runs the 100,000 seeds, which 
 """
 
 import argparse
+import shutil
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -68,15 +69,49 @@ def linear_rate(episodes, seeds):
     return seeds * episodes / best_seconds(sweep)
 
 
+def growth_costs(episodes, seeds):
+    """CPU seconds of a sweep of ten β, of adding one, and of doubling the ten's episodes."""
+    agent, env = jlsvi.lsvi_ucb(0.3), jlsvi.envs.river_swim()
+    betas = np.geomspace(0.05, 2, 11).tolist()
+
+    def seconds_of(out, betas, episodes):
+        start = time.process_time()
+        options = {"seeds": seeds, "log_every": LOG_EVERY, "out": out, "progress": False}
+        jlsvi.sweep(agent, env, episodes=episodes, grid={"beta": betas}, **options)
+        return time.process_time() - start
+
+    def measured():
+        with tempfile.TemporaryDirectory() as home:
+            first = seconds_of(f"{home}/wider", betas[:10], episodes)
+            shutil.copytree(f"{home}/wider", f"{home}/longer")
+            wider = seconds_of(f"{home}/wider", betas, episodes)
+            return first, wider, seconds_of(f"{home}/longer", betas[:10], 2 * episodes)
+
+    measured()  # compiles
+    return measured()
+
+
+def report_growth(episodes, seeds=64):
+    seconds = on_cores(1, growth_costs, episodes, seeds)
+    steps = ("ten values of β", "one more β", "twice the episodes")
+    rows = [(x, f"{t:.2f}", f"{t / seconds[0]:.0%}") for x, t in zip(steps, seconds, strict=True)]
+    title = f"A folder that grows: RiverSwim, K={episodes}, {seeds} seeds, one core"
+    report(title, ("asked for", "CPU seconds", "of the first"), rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     size = parser.add_mutually_exclusive_group()
     size.add_argument("--quick", action="store_true", help="only check that it runs")
     size.add_argument("--full", action="store_true", help="10,000 and 100,000 seeds")
+    parser.add_argument("--growth", action="store_true", help="only the folder that grows")
     options = parser.parse_args()
     episodes = 10 if options.quick else 1000
     counts = (10_000, 100_000) if options.full else (768, 7680)
     print(machine())
+    report_growth(2 * episodes)
+    if options.growth:
+        return
 
     cores = Hardware.detect().cores
     kernel, first_call, measured = on_cores(cores, saved_sweeps, episodes, counts)

@@ -192,13 +192,10 @@ def test_a_second_writer_is_refused(tmp_path, watch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"episodes": 4}, "episodes is 3 there but 4 here"),
         ({"log_every": 2}, "log_every is 1 there but 2 here"),
         ({"regret": False}, "regret is True there but False here"),
         ({"agent": Bandit(spread=2.0)}, r"agent.spread is 1.0 there but 2.0 here"),
         ({"agent": jlsvi.lsvi_ucb(0.3)}, "agent is 'Bandit' there but 'LSVI' here, and seed 0"),
-        ({"agent": {"a": Bandit()}}, r"names of agent is None there but \['a'\] here"),
-        ({"grid": {"rate": [0.5]}}, r"grid is \[\] there but \['rate'\] here"),
         ({"env": jlsvi.envs.river_swim()}, "env.spec.horizon is 3 there but 20 here"),
         ({"env": lambda key: tied_env()}, "env is drawn for each seed is False there"),
         ({"env": "one reward"}, "env.mean_rewards is 'float64.1, 3, 5. sha256:"),
@@ -268,8 +265,6 @@ def test_what_a_file_manager_leaves_is_no_obstacle(name, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"grid": {"rate": [0.2]}}, "belongs to another sweep"),
-        ({"episodes": 59}, "belongs to another sweep"),
         ({"log_every": 8}, "belongs to another sweep"),
         ({"diagnostics": None}, r"in parts/copied.npz logs \['cumulative_regret', 'returns'\]"),
         ({"spread": 0.01}, 'of {"rate": 0..} in parts/copied.npz has other'),

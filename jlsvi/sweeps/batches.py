@@ -136,8 +136,12 @@ class Batch:
     def snapshot(self) -> Snapshot:
         """All that it takes to go on later."""
         logs = {name: log[:, : self._windows_begun] for name, log in self._logs.items()}
+        return Snapshot(self.played, logs, self.states())
+
+    def states(self) -> Rows:
+        """The arrays of each run's state."""
         state = flatten_arrays(self._paused.carry)
-        return Snapshot(self.played, logs, {n: x[: len(self.runs)] for n, x in state.items()})
+        return {name: array[: len(self.runs)] for name, array in state.items()}
 
     @float64_scope()
     def _restored(self, saved: Snapshot, places: np.ndarray) -> Paused:

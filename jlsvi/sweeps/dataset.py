@@ -1,8 +1,6 @@
 """The results of a sweep: a table that fills up, and the dataset that it becomes."""
 
-import io
 import json
-import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from jlsvi.core.status import Status
-from jlsvi.sweeps import format_1, hosts
+from jlsvi.sweeps import hosts
 from jlsvi.sweeps.grid import storable
 from jlsvi.sweeps.outline import Outline
 
@@ -109,56 +107,9 @@ def warn_of_failures(dataset: xr.Dataset) -> None:
         )
 
 
-def warn_if_narrower(dataset: xr.Dataset, path: Path) -> None:
-    """Says if the result that is about to be replaced has seeds that the new one lacks."""
-    try:
-        with open(path, "rb") as file, xr.open_dataset(file, engine="h5netcdf") as old:
-            left_out = np.setdiff1d(old["seed"], dataset["seed"]).size
-    except (OSError, ValueError, KeyError, RuntimeError):  # absent or damaged, so nothing to lose
-        return
-    if left_out:
-        message = f"{path} now leaves out {left_out} seeds; ask for them again to have them back"
-        warnings.warn(message, stacklevel=3)
-
-
-def to_netcdf(dataset: xr.Dataset) -> memoryview:
-    """The bytes of `result.nc`. They are made in memory, as HDF5 copes badly with a full disk."""
-    file = io.BytesIO()
-    checksums = {name: {"fletcher32": True} for name in dataset.data_vars}
-    dataset.to_netcdf(file, engine="h5netcdf", encoding=checksums)  # type: ignore[call-overload]
-    return file.getbuffer()
-
-
 def require_format(found: Any, path: Path) -> None:
     """Refuses what a later version of jlsvi wrote."""
     if found not in range(1, FORMAT + 1):
         raise ValueError(
             f"{path} has format {found}, and this jlsvi reads up to {FORMAT}; upgrade it"
         )
-
-
-def load(folder: str | os.PathLike) -> xr.Dataset:
-    """The dataset of a finished sweep, read into memory.
-
-    Args:
-        folder: The `out` of `jlsvi.sweep`, or the `result.nc` in it.
-    """
-    given = Path(folder).expanduser()
-    path = given if given.is_file() else given / RESULT
-    if not path.exists():
-        if (given / MANIFEST).exists():
-            raise ValueError(f"the sweep in {given} is unfinished; run it again to continue it")
-        raise ValueError(f"{given} holds no sweep; give the folder that was a sweep's out")
-    with open(path, "rb") as file:
-        try:
-            dataset = xr.load_dataset(file, engine="h5netcdf")
-        except (OSError, ValueError, KeyError, RuntimeError) as error:
-            raise ValueError(
-                f"{path} is damaged or is not a sweep's result; running the same sweep again "
-                "rebuilds it from its parts"
-            ) from error
-    if "jlsvi_format" not in dataset.attrs:
-        raise ValueError(f"{path} was not written by jlsvi.sweep; open it with xarray")
-    require_format(dataset.attrs["jlsvi_format"], path)
-    dataset = dataset.drop_encoding()
-    return format_1.dataset(dataset) if dataset.attrs["jlsvi_format"] == 1 else dataset

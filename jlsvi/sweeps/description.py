@@ -15,7 +15,8 @@ import numpy as np
 
 from jlsvi.sweeps import digests
 from jlsvi.sweeps.design import Design, Family, entries
-from jlsvi.sweeps.grid import settings
+from jlsvi.sweeps.grid import arguments_of, settings
+from jlsvi.sweeps.outline import OWNERS
 
 Configuration = dict[str, Any]
 
@@ -32,7 +33,7 @@ class OurKind(Kind):
 
 
 def configuration_of(design: Design) -> Configuration:
-    """What was asked for, apart from the seeds."""
+    """What was asked for, apart from the seeds. No label's entries depend on another label."""
     found: Configuration = {
         "episodes": design.episodes,
         "log_every": design.log_every,
@@ -40,15 +41,13 @@ def configuration_of(design: Design) -> Configuration:
         "grid": list(design.grid),
     }
     for name, axis in design.axes.items():
-        title = f"grid[{name!r}]" if name in design.grid else f"names of {name}"
-        labels = None if axis.labels is None else axis.labels.tolist()
-        found[title] = labels and [_scalar(label) for label in labels]
-        if name in design.grid:
-            is_plain = all(isinstance(value, str | int | float) for value in axis.values)
-            if not (is_plain and axis.values == labels):
-                found |= _describe(title, axis.values)
+        labels = None if axis.labels is None else list(map(_scalar, axis.labels.tolist()))
+        found[title_of(name)] = labels
+        for label, value in zip(labels or (), axis.values, strict=False):
+            if name in design.grid and not (type(value) is type(label) and value == label):
+                found |= _describe(value_path(name, label), value)
     for name, agent in entries("agent", design.agents):
-        found |= _describe(name, next(settings(agent, design.grid))[1])
+        found |= _apart_from_grid(name, agent, design)
     for source in design.sources:
         found[f"{source.name} is drawn for each seed"] = source.is_drawn
         found |= _describe(source.name, source.example)
@@ -64,20 +63,48 @@ def is_all_ours(family: Family) -> bool:
     return not any(type(value) is Kind for _, value in _describe("", parts))
 
 
+def title_of(dimension: str) -> str:
+    """The entry that lists its labels."""
+    return f"names of {dimension}" if dimension in OWNERS else f"grid[{dimension!r}]"
+
+
+def value_path(key: str, label: Any) -> str:
+    """The entry for what a label in the grid stands for."""
+    return f"({title_of(key)} at {label!r})"
+
+
+def extent_of(configuration: Mapping[str, Any]) -> Configuration:
+    """The entries that say how much was asked for, in which a folder may grow."""
+    names = ["episodes", "grid", *map(title_of, [*OWNERS, *configuration.get("grid", ())])]
+    return {name: configuration[name] for name in names if name in configuration}
+
+
 def changed(saved: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
-    """The entries that both have and that differ. Any other may be of a renamed field."""
-    return [name for name in asked if name in saved and saved[name] != asked[name]]
+    """The settings that both have and that differ. Any other may be of a renamed field."""
+    free = set(extent_of(asked))
+    shared = min(saved.get("episodes", 0), asked.get("episodes", 0))
+    if min(saved.get("log_every", 0), asked.get("log_every", 0)) >= shared:
+        free.add("log_every")  # both give the episodes that they share one window
+    return [x for x in asked if x in saved and x not in free and saved[x] != asked[x]]
+
+
+def merged(saved: Mapping[str, Any], asked: Configuration) -> Configuration:
+    """`asked`, with all that was saved of labels that it lacks, and the greatest lengths."""
+    extent = extent_of(saved)
+    others = {
+        name: value
+        for name, value in saved.items()
+        if name not in extent and not any(whole in asked for whole in _wholes(name, r"\."))
+    }
+    lengths = {name: max(saved.get(name, 0), asked[name]) for name in ("episodes", "log_every")}
+    return others | asked | lengths
 
 
 def differences(saved: Mapping[str, Any], asked: Mapping[str, Any]) -> str:
     """In words, or empty if there are none."""
     differing = dict.fromkeys(changed(saved, asked))
     # Where the whole is of another kind, its parts are not worth listing.
-    names = [
-        name
-        for name in differing
-        if not any(name[: cut.start()] in differing for cut in re.finditer(r"[.\[]", name))
-    ]
+    names = [x for x in differing if not any(whole in differing for whole in _wholes(x))]
     names.sort(key=lambda name: "sha256" in f"{saved[name]}{asked[name]}")
 
     def shown(value: Any) -> str:
@@ -90,6 +117,25 @@ def differences(saved: Mapping[str, Any], asked: Mapping[str, Any]) -> str:
     ]
     untold = len(names) - len(told)
     return ", ".join(told + [f"and {untold} more"] * bool(untold))
+
+
+def _wholes(name: str, joint: str = r"[.\[]") -> list[str]:
+    """The entries that this one may be a part of."""
+    return [name[: cut.start()] for cut in re.finditer(joint, name)]
+
+
+def _apart_from_grid(name: str, agent: Any, design: Design) -> Configuration:
+    """An agent's entries, less those that the grid sets and those that follow from them."""
+    given = dict(_describe(name, agent))
+    paths = {".".join((name, *x)) for key, x in arguments_of(agent).items() if key in design.grid}
+    if not paths:
+        return given
+    first = dict(_describe(name, next(settings(agent, design.grid))[1]))
+    return {
+        entry: value
+        for entry, value in given.items()
+        if (entry, value) in first.items() and paths.isdisjoint([entry, *_wholes(entry)])
+    }
 
 
 def _describe(path: str, node: Any, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:

@@ -8,14 +8,14 @@ import json
 import os
 import platform
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from jlsvi.running.saving import replacing
 from jlsvi.sweeps import format_1
 from jlsvi.sweeps.dataset import FORMAT, MANIFEST, RESULT, require_format
-from jlsvi.sweeps.description import Configuration, Kind, changed, differences
+from jlsvi.sweeps.description import Configuration, Kind, changed, differences, merged
 
 LOCK = ".sweep.lock"
 DRAFTS = f".{'[0-9a-f]' * 32}.part"  # as `replacing` names them
@@ -61,10 +61,9 @@ class Folder:
         self.path, self.configuration = Path(out).expanduser(), configuration
         self._tools = versions() | {"platform": platform}
 
-    @property
-    def is_format_1(self) -> bool:
-        """Whether it has yet to be brought up to date."""
-        return self._manifest().get("jlsvi_format") == 1
+    def format_1(self) -> Configuration | None:
+        """If it was begun in that format, the grid along which its files numbered their cells."""
+        return self._manifest().get("format_1")
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -83,8 +82,11 @@ class Folder:
                 draft.unlink()
             yield
 
-    def sign(self, programs: Sequence[str]) -> None:
-        """Records the configuration, and the programs and versions that vouch for the results."""
+    def sign(self, programs: Sequence[str], borne: Collection[str]) -> None:
+        """Records the configuration, and the programs and versions that vouch for the results.
+
+        Of the programs that it recorded before, it keeps those that stored runs have `borne`.
+        """
         manifest, now = self._manifest(), versions()
         history = manifest.get("versions", [])
         if history and now not in history:
@@ -94,11 +96,12 @@ class Folder:
                 RuntimeWarning,
                 stacklevel=2,
             )
-        signed = {
+        earlier = {name: x for name, x in manifest.get("programs", {}).items() if name in borne}
+        signed = manifest | {
             "jlsvi_format": FORMAT,
             "versions": history + [now] * (now not in history),
-            "programs": dict.fromkeys(programs, self._tools),
-            "configuration": self.configuration,
+            "programs": earlier | dict.fromkeys(programs, self._tools),
+            "configuration": merged(manifest.get("configuration", {}), self.configuration),
         }
         if signed != manifest:
             with writing(self.path / MANIFEST) as file:
@@ -115,7 +118,7 @@ class Folder:
 
     def require_no_other_result(self, programs: Sequence[str]) -> None:
         """For a folder without parts, whose result would be lost with nothing to compare."""
-        if (self.path / RESULT).exists() and self._manifest()["programs"].keys() != set(programs):
+        if (self.path / RESULT).exists() and set(programs) - set(self._manifest()["programs"]):
             raise self.refusal(f"{RESULT} is of another program, and has no parts to compare")
 
     def refusal(self, evidence: str) -> ValueError:
@@ -127,7 +130,7 @@ class Folder:
         return self._manifest().get("versions", [])
 
     def _manifest(self) -> dict[str, Any]:
-        """Empty for a new folder. One that is plainly not this same sweep's is refused."""
+        """Empty for a new folder. One in which a label plainly means something else is refused."""
         path = self.path / MANIFEST
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"out is {self.path}, which is a file; give a new or empty folder")

@@ -1,6 +1,7 @@
 """Reads folders of format 1 as if they had today's format."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,18 +10,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jlsvi.sweeps.description import Configuration
-from jlsvi.sweeps.design import Design
+from jlsvi.sweeps.description import Configuration, extent_of, title_of, value_path
+from jlsvi.sweeps.outline import OWNERS, name_from
 from jlsvi.sweeps.stamps import STAMP
 
 # Stands for the digest of every program, as none was kept.
 PROGRAM = "format 1"
 
-_NO_CELL = '{"cell": "unknown"}'
-
 # A setting of None left no entry. These fields of jlsvi's own classes could hold it.
 _OPTIONAL = re.compile(
-    r"names of \w+|diagnostics|.*\.(ridge|switch|beta|sigma|inverse_temperature|delta|norm_bound"
+    r"diagnostics|.*\.(ridge|switch|beta|sigma|inverse_temperature|delta|norm_bound"
     r"|noise|kernels|dynamics\.rewards)"
 )
 
@@ -54,29 +53,64 @@ def manifest(old: dict[str, Any], asked: Configuration, folder: Path) -> dict[st
             "default means has changed since; read it with jlsvi.load or jlsvi plot, and give a "
             "new out for new runs"
         )
-    nones = {name: None for name in asked if _OPTIONAL.fullmatch(name)}
+    labelled = {_by_label(name, saved): value for name, value in saved.items()}
+    optional = [name for name in asked if _OPTIONAL.fullmatch(name)]
+    nones = {x: None for x in optional if x == "diagnostics" or x.rpartition(".")[0] in labelled}
     # Of the environments that a function drew, only the first was described.
     draws = any(saved[name] for name in saved if name.endswith(" is drawn for each seed"))
-    return old | {"configuration": nones | saved, "programs": {} if draws else {PROGRAM: {}}}
+    return old | {
+        "configuration": nones | labelled,
+        "programs": {} if draws else {PROGRAM: {}},
+        "format_1": extent_of(saved) | {"log_every": saved.get("log_every")},
+    }
 
 
-def arrays(old: dict[str, np.ndarray], design: Design) -> dict[str, np.ndarray]:
-    """Some entries of a part or checkpoint, which numbered its cells along this same grid."""
+def arrays(old: dict[str, np.ndarray], extent: Configuration) -> dict[str, np.ndarray] | None:
+    """Some entries of a part or checkpoint, unless its cells lie outside the folder's `extent`."""
+    if not {"cells", "seeds"} <= old.keys():
+        return None
+    axes = {name: _labels(name, extent) for name in (*OWNERS, *extent["grid"])}
+    axes = {name: labels for name, labels in axes.items() if labels}
+    shape = [len(labels) for labels in axes.values()]
     numbers, cell = np.unique(old["cells"], return_inverse=True)
-    names = [design.name_of(n) if 0 <= n < len(design.env_of) else _NO_CELL for n in numbers]
+    if numbers[0] < 0 or numbers[-1] >= math.prod(shape):
+        return None
+    # Nothing says which keys an agent lacked, so these names have them all.
+    names = [
+        name_from((name, axes[name][i]) for name, i in zip(axes, point, strict=True))
+        for point in (np.unravel_index(number, shape) for number in numbers)
+    ]
     return {
         "cells": np.array(names),
         "cell": cell,
         "seed": old["seeds"],
         "stamp": np.full(len(cell), np.array((PROGRAM, ""), STAMP)),
-        "played": old.get("played", np.array(design.episodes)),
-        "log_every": np.array(design.log_every),
-        "state_program": np.array(PROGRAM),
+        "played": old.get("played", np.array(extent["episodes"])),
+        "episodes": np.array(extent["episodes"]),
+        "log_every": np.array(extent["log_every"]),
+        "request": np.array(""),
+        "state_program": np.array(PROGRAM if "played" in old else ""),
     } | {
         name.replace("state/.carry", "state/"): array
         for name, array in old.items()
         if name.startswith(("result/", "state/.carry"))
     }
+
+
+def _labels(dimension: str, extent: Configuration) -> list[Any]:
+    """Among numbers, those that JSON lacks were written as text."""
+    labels = extent.get(title_of(dimension)) or []
+    texts = {label for label in labels if isinstance(label, str)}
+    is_numeric = texts <= {"nan", "inf", "-inf"} and dimension not in OWNERS
+    return [float(x) if is_numeric and x in texts else x for x in labels]
+
+
+def _by_label(name: str, saved: Configuration) -> str:
+    """An entry's name, in which a value of the grid went by its place."""
+    if not (found := re.fullmatch(r"grid\['(\w+)'\]\[(\d+)\](.*)", name)):
+        return name
+    key, place, rest = found.groups()
+    return value_path(key, saved[title_of(key)][int(place)]) + rest
 
 
 def _changed_defaults(saved: Configuration) -> Iterator[str]:

@@ -88,12 +88,23 @@ class Hardware(NamedTuple):
 
 
 def kernel_for(
-    design: Design, family: Family, hardware: Hardware, batch_size: int | None, saves: bool
+    design: Design,
+    family: Family,
+    hardware: Hardware,
+    batch_size: int | None,
+    saves: bool,
+    asked: np.ndarray | None = None,
 ) -> Kernel:
-    """The batch that suits a family. It depends on the whole sweep, never on what is left of it."""
+    """The batch that suits a family's runs, or those that are true in `asked`.
+
+    It must not depend on how far a stopped sweep had come, as other widths round differently.
+    """
     blueprint, devices = family.blueprint, min(hardware.devices)
     paused, env_bytes = paused_shape(blueprint), size_of(blueprint.env.leaves)
-    envs, runs_in_each = design.runs_of(family).shape
+    runs = design.runs_of(family)
+    envs, runs_in_each = runs.shape
+    if asked is not None and (counts := asked[runs].sum(axis=1)).any():
+        envs, runs_in_each = int(np.count_nonzero(counts)), int(counts.max())
 
     def widest(run_bytes: int) -> int:
         if batch_size is not None:

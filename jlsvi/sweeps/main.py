@@ -12,21 +12,16 @@ import xarray as xr
 
 from jlsvi.core import checks
 from jlsvi.running.runner import Diagnostics
-from jlsvi.sweeps import hosts
+from jlsvi.sweeps import growth, hosts, outcome
 from jlsvi.sweeps.archive import Archive
-from jlsvi.sweeps.dataset import (
-    RESULT,
-    Ledger,
-    to_netcdf,
-    warn_if_narrower,
-    warn_of_failures,
-)
+from jlsvi.sweeps.dataset import Ledger, warn_of_failures
 from jlsvi.sweeps.description import configuration_of
 from jlsvi.sweeps.design import Design
-from jlsvi.sweeps.folder import Folder, versions, writing
-from jlsvi.sweeps.hardware import Hardware, kernel_for
+from jlsvi.sweeps.doubts import settle
+from jlsvi.sweeps.folder import Folder, versions
+from jlsvi.sweeps.hardware import Hardware
+from jlsvi.sweeps.kernel import Kernel
 from jlsvi.sweeps.player import Player
-from jlsvi.sweeps.replay import Replay
 from jlsvi.sweeps.signals import Signals
 from jlsvi.sweeps.stamps import Stamps
 
@@ -45,6 +40,7 @@ def sweep(
     diagnostics: Diagnostics | None = None,
     batch_size: int | None = None,
     coords: Mapping[str, tuple[str, Sequence[float]]] | None = None,
+    keep_states: bool | None = None,
 ) -> xr.Dataset:
     """Runs every agent, environment, grid point and seed, on all the cores or devices at hand.
 
@@ -60,11 +56,14 @@ def sweep(
             try. What lacks an argument is run once, and its results are repeated along it.
         regret: Whether to compute exact regret, where the environment has a model.
         log_every: The length of the windows of episodes for which results are kept.
-        out: A folder to save in. The same call continues from what it holds, also with more seeds.
+        out: A folder to save in. Only what it lacks is played, be that the rest of a stopped sweep,
+            or more agents, environments, grid values, seeds or episodes.
         progress: Whether to show progress. By default it is shown on a terminal.
         diagnostics: What else to measure. Each figure is kept at the end of each window.
         batch_size: Runs that a host plays in step, in place of the size chosen for the device.
         coords: Further numbers along a dimension, such as `{"size": ("env", [10, 20])}`.
+        keep_states: Whether `out` keeps each run's last state, so that more episodes go on from
+            there. By default it does while they take at most 256 MB in all.
 
     Returns:
         `cumulative_regret`, `returns` (the mean over each window) and any diagnostics, with the
@@ -88,55 +87,59 @@ def sweep(
             )
             hardware.require_room_for_results(design)
             size = None if batch_size is None else checks.count("batch_size", batch_size)
-            kernels = [kernel_for(design, f, hardware, size, bool(out)) for f in design.families]
+            if not isinstance(keep_states, bool | np.bool_ | None):
+                raise ValueError(f"keep_states must be True, False or None, not {keep_states!r}")
+            shown = hosts.is_leader() and progress
+            player = Player(design, hardware, signals, shown, size, bool(out))
+            kernels = player.kernels()
             configuration = configuration_of(design)
             folder = None if out is None else Folder(out, configuration, hardware.platform)
             if folder and hosts.is_leader():
                 stack.enter_context(folder.locked())
-        player = Player(kernels, hardware, signals, hosts.is_leader() and progress)
-        digests = player.digests() if folder or len(hardware.devices) > 1 else []
+        digests = player.digests(kernels) if folder or len(hardware.devices) > 1 else []
         hosts.require_same(configuration, digests, design.seeds)
-        archive = Archive(folder, design, Stamps(design, digests)) if folder else None
-        if archive:
-            _settle_doubts(archive, player)
-        with hosts.together():
-            table = Ledger(design)
-            checkpoints = archive.restore(table) if archive else []
-        hosts.require_same([stored.path.name for stored in checkpoints], table.done)
-        programs = player.compiled(design, table, ~table.done)
-        with hosts.together():
-            if archive and hosts.is_leader():
-                archive.set_damaged_aside()
-                if programs:
-                    archive.folder.sign(digests)
-        if programs:
-            player.play(programs, table, ~table.done, archive, checkpoints)
-        with hosts.together():
-            dataset = table.dataset(
-                configuration=json.dumps(configuration),
-                versions=json.dumps(folder.history() if folder else [versions()]),
-            )
-            if archive and hosts.is_leader():
-                warn_if_narrower(dataset, archive.folder.path / RESULT)
-                with writing(archive.folder.path / RESULT) as file:
-                    file.write(to_netcdf(dataset))
-                archive.remove_spent(checkpoints)
+        if folder:
+            with hosts.together():
+                kept = growth.families_to_keep(design, digests, keep_states)
+                archive = Archive(folder, design, Stamps(design, digests), kept)
+            dataset = _grow(archive, player, kernels)
+        else:
+            with hosts.together():
+                table = Ledger(design)
+            player.play(player.compiled(kernels, table, ~table.done), table, ~table.done, None, [])
+            with hosts.together():
+                dataset = table.dataset(**_attributes(configuration, [versions()]))
     warn_of_failures(dataset)
     return dataset
 
 
-def _settle_doubts(archive: Archive, player: Player) -> None:
-    """Refuses the folder, or leaves in it only runs that bear today's stamps."""
+def _grow(archive: Archive, player: Player, kernels: list[Kernel]) -> xr.Dataset:
+    """Plays what a folder lacks, and saves the result there."""
+    folder, design = archive.folder, archive.design
+    settle(archive, player)
     with hosts.together():
-        replay = Replay(archive)
-    hosts.require_same(replay.design.seeds, replay.wanted)
-    if not replay.wanted.any():
-        return
-    player.hardware.require_room_for_results(replay.design)
-    table = Ledger(replay.design)
-    programs = player.compiled(replay.design, table, replay.wanted)
-    player.play(programs, table, replay.wanted, replay, [])
+        table = Ledger(design)
+        held = growth.restore(archive, table)
+        kernels = kernels if held.own.all() else player.kernels(held.own)
+    hosts.require_same([stored.path.name for stored in held.begun], table.done)
+    programs = player.compiled(kernels, table, ~table.done)
     with hosts.together():
         if hosts.is_leader():
-            replay.accept(table)
-            archive.folder.sign(archive.stamps.programs)
+            growth.warn_of_repeats(archive, held)
+            if programs:
+                archive.sign(archive.stamps.programs)
+                about = _attributes(folder.configuration, folder.history())
+                outcome.announce(folder.path, design, archive.request, held.finished, about)
+            archive.set_damaged_aside()
+    if programs:
+        player.play(programs, table, ~table.done, archive, held.begun)
+    with hosts.together():
+        dataset = table.dataset(**_attributes(folder.configuration, folder.history()))
+        if hosts.is_leader():
+            outcome.save(folder.path, dataset)
+            archive.remove_spent(held.begun)
+    return dataset
+
+
+def _attributes(configuration: Any, history: list[dict[str, str]]) -> dict[str, str]:
+    return {"configuration": json.dumps(configuration), "versions": json.dumps(history)}

@@ -1,42 +1,56 @@
 """Takes a sweep's kernels through tracing and compilation, and has any set of runs played."""
 
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jlsvi.sweeps import hosts
-from jlsvi.sweeps.archive import Archive, Stored
+from jlsvi.sweeps.archive import Archive
 from jlsvi.sweeps.batches import Program
 from jlsvi.sweeps.dataset import Ledger
 from jlsvi.sweeps.design import Design, Family
-from jlsvi.sweeps.hardware import Hardware
+from jlsvi.sweeps.hardware import Hardware, kernel_for
 from jlsvi.sweeps.kernel import Kernel
 from jlsvi.sweeps.progress import Meter
 from jlsvi.sweeps.replay import Replay
 from jlsvi.sweeps.signals import Signals
+from jlsvi.sweeps.stored import Stored
 from jlsvi.sweeps.workers import Workers, jobs_left
 
 
 class Player(NamedTuple):
     """Every host makes the same calls. After a signal, no further trace or compilation begins."""
 
-    kernels: list[Kernel]  # for each family
+    design: Design
     hardware: Hardware
     signals: Signals
     progress: bool | None
+    batch_size: int | None
+    saves: bool
 
-    def digests(self) -> list[str]:
-        """Of each family's program."""
+    def kernels(self, asked: np.ndarray | None = None) -> list[Kernel]:
+        """For each family, to play all of its runs or those that are true in `asked`."""
+        return [
+            kernel_for(self.design, family, self.hardware, self.batch_size, self.saves, asked)
+            for family in self.design.families
+        ]
+
+    def digests(self, kernels: list[Kernel], only: Container[int] | None = None) -> list[str]:
+        """Of each family's program. They are empty for any that is not in `only`."""
         with hosts.together():
-            found = [kernel.digest() for kernel in self.kernels if not self.signals.caught]
+            found = [
+                kernel.digest() if (only is None or i in only) and not self.signals.caught else ""
+                for i, kernel in enumerate(kernels)
+            ]
         self.signals.obey()
         return found
 
-    def compiled(self, design: Design, table: Ledger, wanted: np.ndarray) -> list[Program]:
+    def compiled(self, kernels: list[Kernel], table: Ledger, wanted: np.ndarray) -> list[Program]:
         """The programs of the runs that are true in `wanted`. `table` gets their variables."""
         with hosts.together():
-            programs = self._compile(design, table, wanted)
+            programs = self._compile(kernels, table, wanted)
         self.signals.obey()
         hosts.require_same([program.kernel.width for program in programs])
         return programs
@@ -47,11 +61,11 @@ class Player(NamedTuple):
         table: Ledger,
         wanted: np.ndarray,
         archive: Archive | Replay | None,
-        checkpoints: list[Stored],
+        begun: list[Stored],
     ) -> None:
         """Enters the runs that are true in `wanted` in every host's `table`."""
-        design, before = programs[0].design, int(table.done.sum())
-        jobs, saved = jobs_left(programs, wanted, checkpoints, self.hardware.devices)
+        design, before = self.design, int(table.done.sum())
+        jobs, saved = jobs_left(programs, wanted, begun, self.hardware.devices)
         runs = before + sum(int(wanted[design.runs_of(x.family)].sum()) for x in programs)
         threads = self.hardware.threads_for(max(program.device_bytes for program in programs))
         unit = "stored episodes to check" if isinstance(archive, Replay) else "episodes"
@@ -60,12 +74,12 @@ class Player(NamedTuple):
             Workers(jobs, table, archive).finish(threads, meter, self.signals)
         table.share(np.flatnonzero(table.done & wanted))
 
-    def _compile(self, design: Design, table: Ledger, wanted: np.ndarray) -> list[Program]:
+    def _compile(self, kernels: list[Kernel], table: Ledger, wanted: np.ndarray) -> list[Program]:
         """Traces on this thread, under the caller's JAX settings, and compiles on all cores."""
-        hardware = self.hardware
+        design, hardware = self.design, self.hardware
         needed = [
             (family, kernel, kernel.lower())
-            for family, kernel in zip(design.families, self.kernels, strict=True)
+            for family, kernel in zip(design.families, kernels, strict=True)
             if wanted[design.runs_of(family)].any() and not self.signals.caught
         ]
         for *_, (_, advance) in needed:

@@ -5,14 +5,15 @@ will do only if nothing but the libraries or the kind of device can have changed
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
-from jlsvi.sweeps.archive import Archive, Stored
+from jlsvi.sweeps.archive import Archive
 from jlsvi.sweeps.batches import Snapshot
 from jlsvi.sweeps.dataset import Ledger, Rows
 from jlsvi.sweeps.description import is_all_ours
-from jlsvi.sweeps.stamps import matching
+from jlsvi.sweeps.stored import Stored
 
 # A sample holds this many seeds of each cell, and a run of each file.
 SAMPLED_SEEDS = 4
@@ -24,16 +25,13 @@ TOLERANCE, FLOAT32_TOLERANCE = 1e-9, 1e-6
 class Replay:
     """The doubts about an archive. While runs are replayed, it takes the archive's place."""
 
-    def __init__(self, archive: Archive):
+    def __init__(self, archive: Archive, files: list[Stored]):
+        """`files` are of sweeps as long as the archive's."""
         self._archive = archive
-        files = archive.survey()
-        if not files:
-            archive.folder.require_no_other_result(archive.stamps.programs)
         self._doubted = [
             (stored, rows)
             for stored in files
-            if not matching(stored.stamps, archive.stamps.of(stored.cells, stored.seeds)).all()
-            and (rows := archive.results(stored))
+            if archive.is_doubted(stored).any() and (rows := archive.results(stored))
         ]
         seeds = np.concatenate([np.zeros(0, int), *(stored.seeds for stored, _ in self._doubted)])
         self.design = archive.design.with_seeds(np.unique(seeds))
@@ -42,10 +40,10 @@ class Replay:
         self._copies: dict[int, list[tuple[Stored, Rows, int]]] = defaultdict(list)
         for stored, rows in self._doubted:
             runs = self.design.find(stored.cells, stored.seeds)
-            for row in np.flatnonzero(self.wanted[runs]).tolist():
+            for row in np.flatnonzero(self.wanted[runs] & (runs >= 0)).tolist():
                 self._copies[runs[row]].append((stored, rows, row))
 
-    def add(self, cells: np.ndarray, seeds: np.ndarray, rows: Rows) -> None:
+    def add(self, cells: np.ndarray, seeds: np.ndarray, rows: Rows, states: Callable) -> None:
         """Refuses finished runs that differ from the stored ones."""
         self._compare(cells, seeds, rows, self.design.episodes)
 
@@ -58,43 +56,39 @@ class Replay:
 
     def accept(self, played: Ledger) -> None:
         """Keeps the runs that were unfinished and now are not, and then stamps the files afresh."""
-        archive, spent = self._archive, set()
+        archive, spent = self._archive, []
         for stored, rows in self._doubted:
             runs = self.design.find(stored.cells, stored.seeds)
-            done = played.done[runs]
-            if stored.is_checkpoint:
+            spent.append(done := played.done[runs] & (runs >= 0) & stored.is_checkpoint)
+            if done.any():
                 finished = {name: played.columns[name][runs[done]] for name in [*rows, "status"]}
                 archive.add(stored.cells[done], stored.seeds[done], finished)
-                if done.all():
-                    spent.add(stored.path)
         archive.flush()
-        for stored, _ in self._doubted:
-            if stored.path in spent:
-                stored.path.unlink(missing_ok=True)
-            else:
-                archive.restamp(stored)
+        for (stored, _), done in zip(self._doubted, spent, strict=True):
+            archive.restamp(stored, done)
         archive.set_damaged_aside()
 
     def _runs_to_play(self) -> np.ndarray:
         """For each run of `design`, whether to play it."""
         design = self.design
-        wanted, unproven = np.zeros((2, len(design.env_of), len(design.seeds)), bool)
+        wanted, unproven = np.zeros((2, design.cells, len(design.seeds)), bool)
         is_ours = np.array([is_all_ours(family) for family in design.families])
         for stored, _ in self._doubted:
-            runs = design.find(stored.cells, stored.seeds)
-            now = self._archive.stamps.of(stored.cells, stored.seeds)
-            may_sample = is_ours[design.family_of[stored.cells]] & self._is_upgrade(stored, now)
-            is_doubted = ~matching(stored.stamps, now)
-            unproven.flat[runs[is_doubted]] = True
-            wanted.flat[runs[is_doubted & ~may_sample]] = wanted.flat[runs[is_doubted][0]] = True
+            is_doubted = self._archive.is_doubted(stored)
+            cells, seeds = stored.cells[is_doubted], stored.seeds[is_doubted]
+            runs, now = design.find(cells, seeds), self._archive.stamps.of(cells, seeds)
+            is_upgrade = self._is_upgrade(stored.stamps[is_doubted], now)
+            can_tell = stored.played >= design.log_every
+            may_sample = is_ours[design.family_of[cells]] & is_upgrade & can_tell
+            unproven.flat[runs] = True
+            wanted.flat[runs[~may_sample]] = wanted.flat[runs[0]] = True
         return (wanted | (unproven & (unproven.cumsum(axis=1) <= SAMPLED_SEEDS))).reshape(-1)
 
-    def _is_upgrade(self, stored: Stored, now: np.ndarray) -> np.ndarray:
+    def _is_upgrade(self, then: np.ndarray, now: np.ndarray) -> np.ndarray:
         """For each run, whether it had these settings and arrays, under other versions."""
-        inputs = stored.stamps["inputs"]  # format 1 has none, but its configuration covers them
+        inputs = then["inputs"]  # format 1 has none, but its configuration covers them
         has_inputs = (inputs == now["inputs"]) | (inputs == b"")
-        can_tell = stored.played >= self.design.log_every
-        return np.isin(stored.stamps["program"], self._earlier) & has_inputs & can_tell
+        return np.isin(then["program"], self._earlier) & has_inputs
 
     def _compare(self, cells: np.ndarray, seeds: np.ndarray, rows: Rows, played: int) -> None:
         design = self.design

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent import futures
 from typing import Any, NamedTuple
@@ -13,12 +14,13 @@ import jax
 import numpy as np
 
 from jlsvi.sweeps import hosts
-from jlsvi.sweeps.archive import Archive, Stored
+from jlsvi.sweeps.archive import Archive
 from jlsvi.sweeps.batches import Batch, Program
 from jlsvi.sweeps.dataset import Ledger
 from jlsvi.sweeps.progress import Meter
 from jlsvi.sweeps.replay import Replay
 from jlsvi.sweeps.signals import Signals
+from jlsvi.sweeps.stored import Stored
 
 CHECKPOINT_SECONDS = 30.0
 WATCH_SECONDS = 0.2
@@ -29,21 +31,21 @@ class Job(NamedTuple):
 
     program: Program
     runs: np.ndarray
-    checkpoint: Stored | None
+    files: list[Stored]  # that hold their states, if they have begun
 
     def begin(self, archive: Any) -> Batch:
         """The batch, as far on as it was saved. No other host reads the states of its runs."""
-        if self.checkpoint is not None:
+        if self.files:
             try:
-                return Batch(self.program, self.runs, archive.snapshot(self.checkpoint, self.runs))
+                return Batch(self.program, self.runs, archive.snapshot(self.files, self.runs))
             except ValueError as error:
-                message = f"{self.checkpoint.path} cannot be used ({error}), so its runs start anew"
+                message = f"{self.files[0].path} cannot be used ({error}), so its runs start anew"
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
         return Batch(self.program, self.runs)
 
 
 def jobs_left(
-    programs: list[Program], left: np.ndarray, checkpoints: list[Stored], devices: tuple[int, ...]
+    programs: list[Program], left: np.ndarray, begun: list[Stored], devices: tuple[int, ...]
 ) -> tuple[Iterator[Job], int]:
     """This host's share of the runs that are true in `left`, and the episodes that all have saved.
 
@@ -52,26 +54,27 @@ def jobs_left(
     """
     turns = itertools.cycle(enumerate(devices))
 
-    def dealt(wanted: np.ndarray, checkpoint: Stored | None = None) -> Iterator[Job]:
+    source = np.full(len(left), -1)  # each run's place in `begun`
+    for i, stored in reversed(list(enumerate(begun))):
+        runs = programs[0].design.find(stored.cells, stored.seeds)
+        source[runs[runs >= 0]] = i
+
+    def dealt(wanted: np.ndarray) -> Iterator[Job]:
         for program in programs:
             for runs in program.groups(wanted):
                 while len(runs):
                     host, count = next(turns)
                     batch, runs = np.split(runs, [count * program.kernel.width])
                     if host == jax.process_index():
-                        yield Job(program, batch, checkpoint)
+                        yield Job(program, batch, [begun[i] for i in set(source[batch]) if i >= 0])
 
-    fresh, saved = left.copy(), 0
-    resumed: list[Job] = []
-    for checkpoint in checkpoints:
-        runs = programs[0].design.find(checkpoint.cells, checkpoint.seeds)
-        held = np.zeros_like(fresh)
-        held[runs[runs >= 0]] = True
-        held &= fresh
-        fresh &= ~held
-        saved += checkpoint.played * int(held.sum())
-        resumed += dealt(held, checkpoint)
-    return itertools.chain(resumed, dealt(fresh)), saved
+    # Runs that are equally far on may share a batch, whichever files hold them.
+    stages: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for i, stored in enumerate(begun):
+        stages[stored.played, stored.state_program].append(i)
+    saved = int(np.array([*(stored.played for stored in begun), 0])[source[left]].sum())
+    sets = (left & np.isin(source, places) for places in [*stages.values(), [-1]])
+    return itertools.chain.from_iterable(map(dealt, sets)), saved
 
 
 class Workers:
@@ -144,4 +147,4 @@ class Workers:
         rows = batch.results()
         self._table.add(batch.runs, rows)
         if archive:
-            archive.add(*names, rows)
+            archive.add(*names, rows, batch.states)
