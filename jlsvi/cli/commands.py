@@ -123,7 +123,7 @@ def plot(
 
     format = values.spelled("format", format, jlsvi.plot.FORMATS)
     metric = metric and values.spelled("metric", metric, METRICS)
-    ds, folder = jlsvi.load(folder), folder.expanduser()
+    ds, folder = jlsvi.load(folder, partial=True), folder.expanduser()
     folder = folder.parent if folder.is_file() else folder
     out = out.expanduser() if out else folder
     if out.resolve() != folder.resolve() or not (folder / "sweep.json").exists():
