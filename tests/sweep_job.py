@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import sys
+import threading
 import time
 from typing import NamedTuple
 
@@ -80,7 +81,35 @@ def standard_sweep(agent="lsvi", **options):
     return jlsvi.sweep(agent, tied_env(), **usual | options)
 
 
+def small_cells():
+    """Four environments of different shapes, so that each needs a program of its own."""
+
+    def arms(horizon):
+        return jlsvi.envs.finite(np.ones((1, 2, 1)), [[0.3, 0.5]], horizon)
+
+    return jlsvi.sweep(Bandit(), arms, grid={"horizon": [1, 2, 3, 4]}, episodes=9, seeds=3)
+
+
+def play_small_cells(copy):
+    """Prints each batch's devices. None may begin until all four are ready to."""
+    from jlsvi.sweeps import batches
+
+    play, all_four = batches.Batch.play, threading.Barrier(4, timeout=60)
+
+    def together(batch):
+        if not batch.played:
+            all_four.wait()
+            devices = sorted(device.id for device in batch._paused.carry.status.devices())
+            os.write(1, f"{devices}\n".encode())
+        return play(batch)
+
+    batches.Batch.play = together
+    small_cells().to_netcdf(copy, engine="h5netcdf")
+
+
 def main(options):
+    if "small_cells" in options:
+        return play_small_cells(options["small_cells"])
     if host := options.pop("host", None):
         address, process = f"127.0.0.1:{host['port']}", host["process"]
         jax.distributed.initialize(

@@ -2,10 +2,12 @@
 
 import json
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
 import xarray as xr
+from jax.experimental import io_callback
 from sweep_job import Bandit
 from test_sweep import assert_is_run, two_arms
 
@@ -73,6 +75,43 @@ def test_bad_arguments_of_env_are_refused(options, message):
     usual = {"env": drawn, "grid": {"second": [0.2]}, "episodes": 5, "seeds": 1}
     with pytest.raises(ValueError, match=message):
         jlsvi.sweep(Bandit(), **usual | options)
+
+
+class Corridor:
+    """A simulator on the host with one state, which runs in step would spoil for each other."""
+
+    def reset(self):
+        self.place = 0
+        return np.int32(0)
+
+    def step(self, action):
+        self.place += int(action)
+        return np.float32(self.place)
+
+
+class Hosted(eqx.Module):
+    spec: jlsvi.Spec
+    simulator: Corridor = eqx.field(static=True)
+    ordered: bool = eqx.field(static=True)
+
+    def reset(self, key):
+        return 0, io_callback(self.simulator.reset, np.int32(0), ordered=self.ordered)
+
+    def step(self, state, h, action, key):
+        reward = io_callback(self.simulator.step, np.float32(0), action, ordered=self.ordered)
+        return jlsvi.envs.Outcome(state, np.int32(0), reward)
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_an_environment_may_live_on_the_host(ordered, tmp_path):
+    env = Hosted(jlsvi.Spec(3, 2, None, (0, 3), num_states=1), Corridor(), ordered)
+    options = {"episodes": 20, "seeds": 4, "batch_size": 4, "out": tmp_path}
+    found = jlsvi.sweep(Bandit(0.01), env, **options)
+    for seed in range(4):
+        expected = jlsvi.run(Bandit(0.01), env, jax.random.key(seed), 20).returns
+        np.testing.assert_array_equal(found.returns.sel(seed=seed), expected)
+    assert set(np.unique(found.returns)) == {0, 6}
+    xr.testing.assert_identical(jlsvi.sweep(Bandit(0.01), env, **options), found)
 
 
 def test_the_command_line_gives_sizes_as_numbers_along_env(command):

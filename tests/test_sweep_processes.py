@@ -101,6 +101,14 @@ def test_four_devices_stop_on_sigterm_and_give_the_same_runs(launch, tmp_path):
     assert contents(out / "parts") == parts  # one device gives the same stamps
 
 
+def test_devices_play_small_cells_side_by_side(launch, tmp_path):
+    process = launch(devices=8, small_cells=tmp_path / "copy.nc")
+    printed, errors = process.communicate(timeout=600)
+    assert process.returncode == 0, errors
+    assert sorted(printed.splitlines()) == ["[0, 1]", "[2, 3]", "[4, 5]", "[6, 7]"]
+    xr.testing.assert_allclose(jlsvi.load(tmp_path / "copy.nc"), sweep_job.small_cells(), 1e-12)
+
+
 def test_two_hosts_survive_a_lost_peer_and_give_the_same_runs(launch, tmp_path):
     out, copies = tmp_path / "out", (tmp_path / "0.nc", tmp_path / "1.nc")
     leader, peer = two_hosts(launch, out=out, batch_size=3, pause=0.2)

@@ -37,13 +37,10 @@ class Program:
     kernel: Kernel
     start: jax.stages.Compiled
     advance: jax.stages.Compiled
+    shapes: Paused  # of a batch; a compiled program with ordered effects cannot give them
+    variables: list[str]  # the names of what it logs
     pace: int = 1  # episodes that one call can play in time, as last measured
     _placed: tuple[Any, Leaves] | None = None
-
-    @property
-    def variables(self) -> list[str]:
-        """The names of what it logs."""
-        return list(self.advance.out_info[1])
 
     @property
     def mixes_envs(self) -> bool:
@@ -146,7 +143,7 @@ class Batch:
     @float64_scope()
     def _restored(self, saved: Snapshot, places: np.ndarray) -> Paused:
         """Each device is sent its own runs, as none may have room for them all."""
-        kernel, like = self.program.kernel, self.program.start.out_info
+        kernel, like = self.program.kernel, self.program.shapes
         for name, log in saved.logs.items():
             self._logs[name][:, : log.shape[1]] = log
         shapes, structure = jax.tree.flatten(like.carry)

@@ -16,8 +16,8 @@ from jlsvi.sweeps import digests
 from jlsvi.sweeps.archive import Archive
 from jlsvi.sweeps.dataset import Ledger
 from jlsvi.sweeps.design import Design
+from jlsvi.sweeps.hardware import state_bytes
 from jlsvi.sweeps.kernel import paused_shape
-from jlsvi.sweeps.layout import size_of
 from jlsvi.sweeps.stored import Stored
 
 # By default, the last states that a sweep keeps take no more than this in all.
@@ -36,16 +36,13 @@ class Holdings(NamedTuple):
 def families_to_keep(design: Design, programs: list[str], keep: bool | None) -> set[int]:
     """Those whose last states are saved: the smallest first, of those that could be lengthened."""
     room = STATE_BYTES if keep is None else np.inf if keep else -1
-    shapes = [paused_shape(family.blueprint) for family in design.families]
-    sizes = [
-        size_of(shape) * family.cells.size * len(design.seeds)
-        for shape, family in zip(shapes, design.families, strict=True)
-    ]
+    sizes = [state_bytes(design, family) for family in design.families]
     kept = set()
     for i in np.argsort(sizes, kind="stable").tolist():
         if sizes[i] <= room and programs[i] != digests.OPAQUE:
-            longer = design.families[i].blueprint._replace(episodes=design.episodes + 1)
-            if jax.tree.flatten(paused_shape(longer)) == jax.tree.flatten(shapes[i]):
+            blueprint = design.families[i].blueprint
+            now, longer = (blueprint._replace(episodes=design.episodes + k) for k in (0, 1))
+            if jax.tree.flatten(paused_shape(now)) == jax.tree.flatten(paused_shape(longer)):
                 kept.add(i)
                 room -= sizes[i]
     return kept

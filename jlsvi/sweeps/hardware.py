@@ -1,5 +1,6 @@
 """What the machine offers, and how large a batch should be on it."""
 
+import itertools
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -23,6 +24,9 @@ COPIES = 3
 # With `out`, an accelerator's batch stays small enough to be written out twice a minute.
 # So does that of an accelerator which does not say how much memory it has.
 CHECKPOINT_BYTES = 2**31
+
+# A family whose states take no more than this gains little from being spread over many devices.
+SMALL_BYTES = 2**25
 
 
 class Hardware(NamedTuple):
@@ -63,6 +67,13 @@ class Hardware(NamedTuple):
         """How many batches can run side by side."""
         return max(self.cores // max(self.devices), 1) if self.is_cpu else 1
 
+    def parts(self, size: int) -> list["Hardware"]:
+        """Its devices in groups of `size`, each with its share of the cores."""
+        devices = self.mesh.devices
+        counts, cores = (size,) * len(self.devices), self.threads * size
+        groups = devices[: len(devices) // size * size].reshape(-1, size)
+        return [self._replace(mesh=Mesh(x, ("runs",)), devices=counts, cores=cores) for x in groups]
+
     def threads_for(self, batch_bytes: int) -> int:
         """The same, for batches that take this much of each device, and again to be saved."""
         return min(max(self.device_bytes // (2 * batch_bytes), 1), self.threads)
@@ -87,6 +98,27 @@ class Hardware(NamedTuple):
             )
 
 
+def shares_of(design: Design, hardware: Hardware) -> list[Hardware]:
+    """The devices that play each family. Small families get different ones, and play at once."""
+    shares = [
+        hardware.parts(1)[0] if family.blueprint.calls_host else hardware
+        for family in design.families
+    ]
+    if min(hardware.devices) > 1:
+        sizes = {i: state_bytes(design, design.families[i]) for i in range(len(shares))}
+        small = [i for i in sizes if sizes[i] <= SMALL_BYTES and shares[i] is hardware]
+        if len(small) > 1:
+            parts = hardware.parts(max(min(hardware.devices) // len(small), 1))
+            for i, part in zip(sorted(small, key=lambda i: -sizes[i]), itertools.cycle(parts)):
+                shares[i] = part
+    return shares
+
+
+def state_bytes(design: Design, family: Family) -> int:
+    """What the states of all its runs take."""
+    return size_of(paused_shape(family.blueprint)) * family.cells.size * len(design.seeds)
+
+
 def kernel_for(
     design: Design,
     family: Family,
@@ -107,6 +139,8 @@ def kernel_for(
         envs, runs_in_each = int(np.count_nonzero(counts)), int(counts.max())
 
     def widest(run_bytes: int) -> int:
+        if blueprint.calls_host:  # runs in step would all act on the host's one environment
+            return 1
         if batch_size is not None:
             return -(-batch_size // devices)
         fitting = (hardware.device_bytes - env_bytes) // (COPIES * run_bytes)

@@ -42,6 +42,11 @@ class Blueprint(NamedTuple):
         """The shapes of the arrays that it takes."""
         return dict(enumerate(self.agent.leaves + self.env.leaves + self.diagnostics.leaves))
 
+    @property
+    def calls_host(self) -> bool:
+        """Whether its environment has an `io_callback`, and so may keep its state on the host."""
+        return _calls_host(self.env, self.x64)
+
     def runner(self, leaves: Mapping[int, Any]) -> Runner:
         """The run that has these arrays."""
         arrays = (leaves[i] for i in range(len(leaves)))
@@ -130,6 +135,18 @@ class Kernel(NamedTuple):
                 first = _start.trace(self, _types(later.out_info[0]), shared, own, seeds)
                 later = trace(first.out_info)
         return first, later
+
+
+@functools.lru_cache(256)
+@float64_scope()
+def _calls_host(layout: Layout, x64: bool) -> bool:
+    def first_step(arrays: tuple[Array, ...]) -> None:
+        with jax.enable_x64(x64):
+            env, key, zero = layout.build(arrays), jax.random.key(0), jnp.zeros((), np.int32)
+            env.step(env.reset(key)[0], zero, zero, key)
+
+    effects = jax.make_jaxpr(first_step)(layout.leaves).effects
+    return any(type(effect).__name__.endswith("IOEffect") for effect in effects)
 
 
 @float64_scope()

@@ -11,13 +11,14 @@ from jlsvi.sweeps.archive import Archive
 from jlsvi.sweeps.batches import Program
 from jlsvi.sweeps.dataset import Ledger
 from jlsvi.sweeps.design import Design, Family
-from jlsvi.sweeps.hardware import Hardware, kernel_for
+from jlsvi.sweeps.hardware import Hardware, kernel_for, shares_of
 from jlsvi.sweeps.kernel import Kernel
 from jlsvi.sweeps.progress import Meter
 from jlsvi.sweeps.replay import Replay
+from jlsvi.sweeps.schedule import Schedule
 from jlsvi.sweeps.signals import Signals
 from jlsvi.sweeps.stored import Stored
-from jlsvi.sweeps.workers import Workers, jobs_left
+from jlsvi.sweeps.workers import Workers
 
 
 class Player(NamedTuple):
@@ -32,9 +33,10 @@ class Player(NamedTuple):
 
     def kernels(self, asked: np.ndarray | None = None) -> list[Kernel]:
         """For each family, to play all of its runs or those that are true in `asked`."""
+        design = self.design
         return [
-            kernel_for(self.design, family, self.hardware, self.batch_size, self.saves, asked)
-            for family in self.design.families
+            kernel_for(design, family, share, self.batch_size, self.saves, asked)
+            for family, share in zip(design.families, shares_of(design, self.hardware), strict=True)
         ]
 
     def digests(self, kernels: list[Kernel], only: Container[int] | None = None) -> list[str]:
@@ -65,13 +67,14 @@ class Player(NamedTuple):
     ) -> None:
         """Enters the runs that are true in `wanted` in every host's `table`."""
         design, before = self.design, int(table.done.sum())
-        jobs, saved = jobs_left(programs, wanted, begun, self.hardware.devices)
+        schedule = Schedule(design, wanted, begun)
         runs = before + sum(int(wanted[design.runs_of(x.family)].sum()) for x in programs)
-        threads = self.hardware.threads_for(max(program.device_bytes for program in programs))
         unit = "stored episodes to check" if isinstance(archive, Replay) else "episodes"
-        total, played = runs * design.episodes, before * design.episodes + saved
+        total, played = runs * design.episodes, before * design.episodes + schedule.saved
         with Meter(self.progress, total, played, unit) as meter:
-            Workers(jobs, table, archive).finish(threads, meter, self.signals)
+            Workers(table, archive).finish(
+                schedule.lanes(programs, self.hardware), meter, self.signals
+            )
         table.share(np.flatnonzero(table.done & wanted))
 
     def _compile(self, kernels: list[Kernel], table: Ledger, wanted: np.ndarray) -> list[Program]:
@@ -87,7 +90,9 @@ class Player(NamedTuple):
             table.include(advance.out_info[1])
 
         def compiled(family: Family, kernel: Kernel, lowered: tuple[Any, Any]) -> Program:
-            return Program(design, family, kernel, lowered[0].compile(), lowered[1].compile())
+            shapes, logs, _ = lowered[1].out_info
+            start, advance = (program.compile() for program in lowered)
+            return Program(design, family, kernel, start, advance, shapes, list(logs))
 
         def fitted(program: Program) -> Program:
             """Only the compiler knows how large a program's temporaries are."""
