@@ -71,6 +71,17 @@ def test_new_numbers_compile_nothing(compilations):
     assert np.isfinite(found.cumulative_regret).all()
 
 
+def test_a_second_call_lowers_nothing_unless_jax_is_set_otherwise(monkeypatch):
+    def main():
+        return jlsvi.sweep(Bandit(), two_arms(0.3), episodes=12, seeds=2)
+
+    usual = main()
+    with jax.threefry_partitionable(False):
+        assert_is_run(main().sel(seed=1), Bandit(), two_arms(0.3), 1)
+    monkeypatch.delattr(jax.stages.Traced, "lower")
+    xr.testing.assert_identical(main(), usual)
+
+
 def test_a_users_agent_runs_past_one_log_buffer(x64):
     found = jlsvi.sweep(Bandit(), two_arms(0.3), episodes=700, seeds=[5, 2**31 - 1], log_every=2)
     for seed in found.seed.values.tolist():

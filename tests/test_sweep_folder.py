@@ -316,7 +316,7 @@ def test_sigterm_during_compilation_stops_the_sweep(tmp_path, watch, monkeypatch
     before = signal.signal(signal.SIGTERM, lambda number, frame: theirs.append(number))
     try:
         with pytest.raises(SystemExit) as stop:
-            bandits(tmp_path)
+            bandits(tmp_path, episodes=61)  # which no other test has compiled
     finally:
         signal.signal(signal.SIGTERM, before)
     assert (stop.value.code, theirs, watch.played) == (143, [signal.SIGTERM], 0)

@@ -1,7 +1,6 @@
 """A family's compiled programs, and the batches of runs that are fed to them."""
 
 import dataclasses
-import functools
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from jlsvi.sweeps import sums
 from jlsvi.sweeps.dataset import Rows
 from jlsvi.sweeps.design import Design, Family
 from jlsvi.sweeps.kernel import LOG_ROWS, Kernel, Leaves, Paused
+from jlsvi.sweeps.memo import remembered
 
 # How long one compiled call should take. A stop waits for it; no result depends on it.
 STRETCH_SECONDS = 0.5
@@ -28,6 +28,31 @@ class Snapshot(NamedTuple):
     state: Any  # arrays by their paths, or as a list if they are known to be in the right order
 
 
+class Executable:
+    """A kernel's two programs: lowered at once, and compiled later, on any thread."""
+
+    start: jax.stages.Compiled
+    advance: jax.stages.Compiled
+    device_bytes = 0  # what a running batch takes on each device, once compiled
+
+    def __init__(self, kernel: Kernel):
+        self._lowered = kernel.lower()
+        # A compiled program with ordered effects cannot give these.
+        self.shapes, logs, _ = self._lowered[1].out_info
+        self.variables = list(logs)
+
+    def compile(self) -> None:
+        """Does nothing the second time."""
+        if not self.device_bytes:
+            self.start, self.advance = (program.compile() for program in self._lowered)
+            use: Any = self.advance.memory_analysis()
+            held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
+            self.device_bytes = held + use.temp_size_in_bytes
+
+
+executable_of = remembered(Executable)
+
+
 @dataclasses.dataclass
 class Program:
     """A family's kernel, compiled."""
@@ -35,10 +60,7 @@ class Program:
     design: Design
     family: Family
     kernel: Kernel
-    start: jax.stages.Compiled
-    advance: jax.stages.Compiled
-    shapes: Paused  # of a batch; a compiled program with ordered effects cannot give them
-    variables: list[str]  # the names of what it logs
+    code: Executable
     pace: int = 1  # episodes that one call can play in time, as last measured
     _placed: tuple[Any, Leaves] | None = None
 
@@ -46,13 +68,6 @@ class Program:
     def mixes_envs(self) -> bool:
         """Whether one batch may hold several environments."""
         return len(self.family.agent_leaves) in self.kernel.own
-
-    @functools.cached_property
-    def device_bytes(self) -> int:
-        """What a running batch takes on each device."""
-        use: Any = self.advance.memory_analysis()
-        held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
-        return held + use.temp_size_in_bytes
 
     def groups(self, wanted: np.ndarray) -> Iterator[np.ndarray]:
         """The family's runs that are true in `wanted`, in sets whose runs may share a batch."""
@@ -97,8 +112,10 @@ class Batch:
         self.program, self.runs, self.played = program, runs, saved.played if saved else 0
         places = np.minimum(np.arange(program.kernel.size), len(runs) - 1)
         self._inputs = program.inputs(runs[places])
-        self._logs = {n: np.zeros((len(runs), program.design.windows)) for n in program.variables}
-        self._paused = self._restored(saved, places) if saved else program.start(*self._inputs)
+        self._logs = {
+            n: np.zeros((len(runs), program.design.windows)) for n in program.code.variables
+        }
+        self._paused = self._restored(saved, places) if saved else program.code.start(*self._inputs)
 
     @property
     def is_finished(self) -> bool:
@@ -113,7 +130,7 @@ class Batch:
         count = min(self.played + program.pace, room, design.episodes) - self.played
         stretch = np.array([self.played, count, design.log_every], np.int32)
         began = time.perf_counter()
-        self._paused, logs, _ = program.advance(*self._inputs, self._paused, stretch)
+        self._paused, logs, _ = program.code.advance(*self._inputs, self._paused, stretch)
         self.played += count
         touched = self._windows_begun - window
         for name, log in logs.items():
@@ -143,7 +160,7 @@ class Batch:
     @float64_scope()
     def _restored(self, saved: Snapshot, places: np.ndarray) -> Paused:
         """Each device is sent its own runs, as none may have room for them all."""
-        kernel, like = self.program.kernel, self.program.shapes
+        kernel, like = self.program.kernel, self.program.code.shapes
         for name, log in saved.logs.items():
             self._logs[name][:, : log.shape[1]] = log
         shapes, structure = jax.tree.flatten(like.carry)

@@ -18,6 +18,7 @@ from jlsvi.kernels.precision import float64_scope
 from jlsvi.running.runner import Carry, Runner
 from jlsvi.sweeps import digests, sums
 from jlsvi.sweeps.layout import Layout
+from jlsvi.sweeps.memo import remembered
 from jlsvi.sweeps.sums import Sum
 
 # The most windows that one call reports.
@@ -116,6 +117,7 @@ class Kernel(NamedTuple):
         start, advance = self._trace()
         return start.lower(), advance.lower()
 
+    @remembered
     def _trace(self) -> tuple[jax.stages.Traced, jax.stages.Traced]:
         leaves = self.blueprint.leaves
         own = {i: _placed(leaves.pop(i), self.by_run, self.size) for i in self.own}
@@ -149,6 +151,7 @@ def _calls_host(layout: Layout, x64: bool) -> bool:
     return any(type(effect).__name__.endswith("IOEffect") for effect in effects)
 
 
+@remembered
 @float64_scope()
 def paused_shape(blueprint: Blueprint) -> Paused:
     """The shapes of one run's state."""

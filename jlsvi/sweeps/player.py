@@ -2,15 +2,15 @@
 
 from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jlsvi.sweeps import hosts
 from jlsvi.sweeps.archive import Archive
-from jlsvi.sweeps.batches import Program
+from jlsvi.sweeps.batches import Program, executable_of
 from jlsvi.sweeps.dataset import Ledger
-from jlsvi.sweeps.design import Design, Family
+from jlsvi.sweeps.design import Design
 from jlsvi.sweeps.hardware import Hardware, kernel_for, shares_of
 from jlsvi.sweeps.kernel import Kernel
 from jlsvi.sweeps.progress import Meter
@@ -80,28 +80,24 @@ class Player(NamedTuple):
     def _compile(self, kernels: list[Kernel], table: Ledger, wanted: np.ndarray) -> list[Program]:
         """Traces on this thread, under the caller's JAX settings, and compiles on all cores."""
         design, hardware = self.design, self.hardware
-        needed = [
-            (family, kernel, kernel.lower())
+        programs = [
+            Program(design, family, kernel, executable_of(kernel))
             for family, kernel in zip(design.families, kernels, strict=True)
             if wanted[design.runs_of(family)].any() and not self.signals.caught
         ]
-        for *_, (_, advance) in needed:
-            hardware.require_room_for_results(design, len(advance.out_info[1]))
-            table.include(advance.out_info[1])
-
-        def compiled(family: Family, kernel: Kernel, lowered: tuple[Any, Any]) -> Program:
-            shapes, logs, _ = lowered[1].out_info
-            start, advance = (program.compile() for program in lowered)
-            return Program(design, family, kernel, start, advance, shapes, list(logs))
-
-        def fitted(program: Program) -> Program:
-            """Only the compiler knows how large a program's temporaries are."""
-            while program.device_bytes > hardware.device_bytes and program.kernel.width > 1:
-                narrower = program.kernel._replace(width=program.kernel.width // 2)
-                program = compiled(program.family, narrower, narrower.lower())
-            hardware.require_room(program.device_bytes, program.kernel.width)
-            return program
-
+        for program in programs:
+            hardware.require_room_for_results(design, len(program.code.variables))
+            table.include(program.code.variables)
+        fresh = {program.code for program in programs if not program.code.device_bytes}
         with ThreadPoolExecutor(hardware.cores) as pool:
-            made = pool.map(lambda parts: None if self.signals.caught else compiled(*parts), needed)
-            return [fitted(program) for program in made if program]
+            list(pool.map(lambda code: self.signals.caught or code.compile(), fresh))
+        return [self._fitted(program) for program in programs if program.code.device_bytes]
+
+    def _fitted(self, program: Program) -> Program:
+        """Only the compiler knows how large a program's temporaries are."""
+        while program.code.device_bytes > self.hardware.device_bytes and program.kernel.width > 1:
+            narrower = program.kernel._replace(width=program.kernel.width // 2)
+            program = Program(self.design, program.family, narrower, executable_of(narrower))
+            program.code.compile()
+        self.hardware.require_room(program.code.device_bytes, program.kernel.width)
+        return program

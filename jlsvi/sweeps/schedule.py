@@ -65,7 +65,7 @@ class Schedule:
         hosts, by_mesh = len(hardware.devices), defaultdict(list)
         for job in self._jobs(apart, (apart[0].kernel.mesh.size,) * hosts) if apart else ():
             by_mesh[job.program.kernel.mesh].append(job)
-        threads = hardware.threads_for(max(program.device_bytes for program in programs))
+        threads = hardware.threads_for(max(program.code.device_bytes for program in programs))
         lanes: list[Lane] = [[x] for x in map(iter, by_mesh.values()) for _ in range(threads)]
         lanes = lanes or [[] for _ in range(threads)]
         common = self._jobs(spread, hardware.devices)
