@@ -88,14 +88,14 @@ def growth_costs(episodes, seeds):
             return first, wider, seconds_of(f"{home}/longer", betas[:10], 2 * episodes)
 
     measured()  # compiles
-    return measured()
+    return np.min([measured() for _ in range(9)], axis=0).tolist()
 
 
 def report_growth(episodes, seeds=64):
     seconds = on_cores(1, growth_costs, episodes, seeds)
     steps = ("ten values of β", "one more β", "twice the episodes")
     rows = [(x, f"{t:.2f}", f"{t / seconds[0]:.0%}") for x, t in zip(steps, seconds, strict=True)]
-    title = f"A folder that grows: RiverSwim, K={episodes}, {seeds} seeds, one core"
+    title = f"A folder that grows: RiverSwim, K={episodes}, {seeds} seeds, one core, best of 9"
     report(title, ("asked for", "CPU seconds", "of the first"), rows)
 
 
@@ -109,7 +109,7 @@ def main():
     episodes = 10 if options.quick else 1000
     counts = (10_000, 100_000) if options.full else (768, 7680)
     print(machine())
-    report_growth(2 * episodes)
+    report_growth(episodes)
     if options.growth:
         return
 
