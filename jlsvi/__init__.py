@@ -28,7 +28,7 @@ from jlsvi.running.saving import load_state, save_state
 
 if TYPE_CHECKING:
     from jlsvi import plot, randnla, results, theory
-    from jlsvi.results.tables import summary
+    from jlsvi.results import exponents, summary, tune
     from jlsvi.running.offline import fit
     from jlsvi.sweeps import load, sweep
 
@@ -46,6 +46,7 @@ __all__ = [
     "astype",
     "envs",
     "epsilon_greedy",
+    "exponents",
     "features",
     "fit",
     "lmc_lsvi",
@@ -69,12 +70,20 @@ __all__ = [
     "summary",
     "sweep",
     "theory",
+    "tune",
     "ucrl_vtr",
 ]
 
 # These need xarray, matplotlib or SciPy, or are seldom used, so they are imported on first use.
 _LAZY_MODULES = ("plot", "randnla", "results", "theory")
-_LAZY_NAMES = {"fit": "running.offline", "load": "sweeps", "summary": "results", "sweep": "sweeps"}
+_LAZY_NAMES = {
+    "exponents": "results",
+    "fit": "running.offline",
+    "load": "sweeps",
+    "summary": "results",
+    "sweep": "sweeps",
+    "tune": "results",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 
 import jlsvi
 from jlsvi import theory
-from jlsvi.results import estimates, tables
+from jlsvi.results import estimates
+from jlsvi.results.scaling import power_law
 
 # The powers of K, d and H in √(d³H³Tι²), with T = KH and ι left aside.
 BOUND_EXPONENTS = {"K": 0.5, "d": 1.5, "H": 2.0}
@@ -51,8 +52,8 @@ def new_figure(panels):
 
 
 def draw_means(ax, x, by_seed, label, style="o-"):
-    """The means of `[x, seed]` with their bootstrap band. Returns the means."""
-    band = estimates.bootstrap(np.asarray(by_seed), 0.95)
+    """The means of `[x, seed]` with their band. Returns the means."""
+    band = estimates.interval(np.asarray(by_seed), 0.95)
     (line,) = ax.plot(x, band.mean, style, markersize=4, label=label)
     ax.fill_between(x, band.low, band.high, color=line.get_color(), alpha=0.2, linewidth=0)
     return band.mean
@@ -80,7 +81,7 @@ def scaling(sizes):
         x, bound = np.asarray(x), BOUND_EXPONENTS[name]
         means = draw_means(ax, x, by_seed, "measured", "-" if name == "K" else "o")
         if name == "K":
-            exponent, scale = tables.power_law(x, means)
+            exponent, scale = power_law(x, means)
         else:
             exponent, log_scale = np.polyfit(np.log(x), np.log(means), 1)
             scale = np.exp(log_scale)

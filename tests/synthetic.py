@@ -36,3 +36,22 @@ def fail(ds, **where):
     ds.status.loc[where] = 1
     ds.cumulative_regret.loc[where] = ds.returns.loc[where] = np.nan
     return ds
+
+
+def noisy_powers(trials, seeds, along, slope):
+    """For each trial, runs whose mean regret is exactly a power of the episode, or of `size`.
+
+    Noise is skewed, and correlated along a seed's curve: each seed has its own scale, and
+    along the episodes regret adds up.
+    """
+    rng = np.random.default_rng(0)
+    axes = {"size": [2, 4, 8, 32]} if along == "size" else {"episodes": range(5, 101, 5)}
+    ds = synthetic(seeds, **{"episodes": [100], "trial": np.arange(trials)} | axes)
+    shape, luck = ds.returns.shape, rng.lognormal(0, 0.3, (trials, seeds, 1))
+    if along == "size":
+        noise = luck[:, None] * rng.gamma(10, 0.1, shape)
+        regret = noise * ds["size"].values[:, None, None] ** slope
+    else:
+        steps = np.diff(ds.episode.values**slope, prepend=0)
+        regret = np.cumsum(luck * rng.gamma(3, 1 / 3, shape) * steps, axis=-1)
+    return ds.assign(cumulative_regret=(ds.returns.dims, regret))

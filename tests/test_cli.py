@@ -76,6 +76,7 @@ def test_check_prints_and_draws_the_proof(command):
     assert status == 0
     assert {*jlsvi.theory.STATEMENTS, "0/2"} <= set(table.split())
     assert "Every assumption of the proof holds." in table
+    assert re.search(r"optimism +optimism \(UCB\) +Lemma B.5", table)
     assert Path("proof/check.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 from synthetic import fail, synthetic
 
 import jlsvi
-from jlsvi.results import estimates, tables
+from jlsvi.results import estimates, scaling, tables
 
 
 @pytest.mark.parametrize("seeds", [1, 2, 3, 4, 7, 32])
@@ -218,8 +218,8 @@ def test_what_cannot_be_printed_is_escaped_in_a_table_and_its_csv(tmp_path):
 def test_the_power_law_ignores_the_first_tenth():
     episodes = np.arange(1, 1001)
     regret = np.where(episodes < 100, 0, 2 * episodes**0.7)
-    assert tables.power_law(episodes, regret) == pytest.approx((0.7, 2))
-    assert np.isnan(tables.power_law(episodes, 0 * regret).exponent)
+    assert scaling.power_law(episodes, regret) == pytest.approx((0.7, 2))
+    assert np.isnan(scaling.power_law(episodes, 0 * regret).exponent)
 
 
 @pytest.mark.parametrize(

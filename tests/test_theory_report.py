@@ -55,6 +55,11 @@ def test_the_table_shows_the_worst_seed_and_what_does_not_apply(timid):
     assert max(map(len, str(timid).splitlines())) <= 90
 
 
+def test_each_statement_has_the_name_that_papers_use(timid):
+    assert re.search(r"potential_upper +elliptical potential +Lemma D.2", str(timid))
+    assert re.search(r"martingale +Azuma–Hoeffding", str(timid))
+
+
 def test_the_figure_has_both_sides_of_every_statement(timid):
     figure = timid.draw()
     figure.savefig(io.BytesIO(), dpi=30)

@@ -1,7 +1,6 @@
 """The commands and their options. Heavy libraries are imported only by the command that runs."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import jlsvi
-from jlsvi.cli import experiment, process, report, values, words
+from jlsvi.cli import experiment, outputs, process, report, values, words
 
 app = typer.Typer(
     help="Exact, fast LSVI-UCB and its relatives for linear MDPs.",
@@ -104,7 +103,10 @@ def sweep(
         report.note(line)
     running: dict[str, Any] = {"out": out, "progress": progress, "batch_size": batch_size}
     with _running():
-        ds = jlsvi.sweep(built.agents, built.envs, **built.options, **running)
+        if built.tuning:
+            ds = _tuned(built, running)
+        else:
+            ds = jlsvi.sweep(built.agents, built.envs, **built.options, **running)
     if process.is_first():
         _present(ds, out and out.expanduser())
 
@@ -117,6 +119,10 @@ def plot(
     metric: Metric = None,
     baseline: Baseline = None,
     confidence: Annotated[float, Option(metavar="P", help="The level of the intervals.")] = 0.95,
+    width: Annotated[
+        str | None, Option(metavar="W", help="Size figures for a paper: column, page or inches.")
+    ] = None,
+    math: Annotated[bool, Option("--math", help="Typeset $...$ in labels as mathematics.")] = False,
 ) -> None:
     """Print the table and draw the figures of a saved sweep."""
     from jlsvi.results.tables import METRICS
@@ -126,9 +132,10 @@ def plot(
     ds, folder = jlsvi.load(folder, partial=True), folder.expanduser()
     folder = folder.parent if folder.is_file() else folder
     out = out.expanduser() if out else folder
-    if out.resolve() != folder.resolve() or not (folder / "sweep.json").exists():
-        _require_own(out)
-    _present(ds, out, format, metric, baseline, confidence)
+    if out.resolve() != folder.resolve() or not outputs.holds_runs(folder):
+        outputs.require_own(out)
+    with jlsvi.plot.style(width and values.width(width), math=math):
+        _present(ds, out, format, metric, baseline, confidence, math)
 
 
 @app.command(context_settings=_ANY_ARGUMENT)
@@ -165,9 +172,11 @@ def check(
     sizes = {"seeds": words.seeds(seeds), "episodes": episodes}
     settings, folder = words.settings(names, [agent] if agent else None, **sizes)
     if out := out and out.expanduser():
-        _require_own(out)
+        outputs.require_own(out)
     process.use_cache(cache)
     built = experiment.build(settings, arguments, folder, _options_of(context))
+    if built.tuning:
+        raise ValueError("check does not tune; leave tune out of the file")
     if len(built.agents) > 1 or len(built.envs) > 1 or built.options["grid"]:
         raise ValueError("check takes one environment, one agent and one value of each argument")
     [(label, learner)], [(where, env)] = built.agents.items(), built.envs.items()
@@ -187,6 +196,7 @@ def check(
         out.mkdir(parents=True, exist_ok=True)
         proof.draw().savefig(out / "check.png", dpi=120)
     report.table(f"{where}: {label}", proof.columns, proof.rows, left=2)
+    report.names_in_papers()
     print(*proof.notes, sep="\n")
     report.note(f"Saved in {out}: check.png" if out else "Add --out DIR to draw the figure.")
 
@@ -212,6 +222,17 @@ def _running() -> Iterator[None]:
         raise
 
 
+def _tuned(built: experiment.Experiment, running: dict[str, Any]) -> Any:
+    """Tunes, reports the choice, and gives the runs of the chosen agents on other seeds."""
+    options = built.options | running
+    tuning = jlsvi.tune(built.agents, built.envs, **options | (built.tuning or {}))
+    if process.is_first():
+        if out := running["out"]:
+            jlsvi.results.write_csv(tuning.table, out.expanduser() / "tuning.csv")
+        report.choices(tuning)
+    return tuning.evaluate(options["seeds"], episodes=options["episodes"])
+
+
 def _present(
     ds: Any,
     out: Path | None,
@@ -219,28 +240,18 @@ def _present(
     metric: str | None = None,
     baseline: str | None = None,
     confidence: float = 0.95,
+    math: bool = False,
 ) -> None:
-    from jlsvi import results
-
-    table = results.summary(ds, metric, baseline=baseline, confidence=confidence)
+    tables = outputs.tables_of(ds, metric, baseline, confidence)
     saved = "Nothing was saved; add --out DIR to keep the data and draw the figures."
     if out is not None:
         # Before printing, since a closed pipe ends the command.
-        figures = jlsvi.plot.save_figures(ds, out, format, metric=metric, confidence=confidence)
-        results.write_csv(table, out / "summary.csv")
-        saved = f"Saved in {out}: summary.csv, {', '.join(path.name for path in figures)}"
-    report.summary(ds, table, confidence)
+        options: dict[str, Any] = {"metric": metric, "baseline": baseline, "confidence": confidence}
+        figures = jlsvi.plot.save_figures(ds, out, format, **options)
+        paths = outputs.save_tables(tables, out, math) + figures
+        saved = f"Saved in {out}: {', '.join(path.name for path in paths)}"
+    report.results(ds, tables, confidence)
     report.note(saved)
-    if not table.runs.any():
+    if not tables["summary"].runs.any():
         report.error("every run failed")
         raise typer.Exit(1)
-
-
-def _require_own(out: Path) -> None:
-    """Refuses a folder in which a table or figure could replace someone else's file."""
-    ours = "summary|check|regret|loglog|returns|agents|heatmap"
-    for entry in out.iterdir() if out.exists() else []:
-        if not re.fullmatch(rf"({ours})(-\d+)?\.\w+|\..*|.*\.nc", entry.name):
-            raise ValueError(
-                f"--out is {out}, which holds {entry.name}; give a new or empty folder"
-            )

@@ -11,14 +11,18 @@ from typing import Any, NamedTuple
 
 from jlsvi.cli import catalog, values
 from jlsvi.core import checks
-from jlsvi.results.tables import shown
+from jlsvi.results.choices import candidates
+from jlsvi.results.tables import METRICS, shown
+from jlsvi.results.tuning import require_apart
 
 MAX_FILE_BYTES = 100_000
 MAX_KEY_PARTS = 32  # TOML's parser takes time and memory quadratic in the parts of a dotted key
 MAX_LABEL_LENGTH = 100
 MAX_SETTINGS = 10_000  # agents × environments × grid points
 DEFAULTS = {"agent": "lsvi-ucb", "episodes": 1000, "seeds": 32, "log_every": 1, "regret": True}
-_KEYS = ("agent", "env", "grid", "episodes", "seeds", "log_every", "regret")
+TUNE_SEEDS = 8
+_KEYS = ("agent", "env", "grid", "episodes", "seeds", "log_every", "regret", "tune")
+_TUNE_KEYS = ("seeds", "episodes", "per_env", "metric", "grid")
 _PLURALS = {"agents": "agent", "envs": "env"}
 _DOTTED_PART = r"""\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
 
@@ -30,6 +34,7 @@ class Experiment(NamedTuple):
     envs: dict[str, Any]
     options: dict[str, Any]
     notes: list[str]
+    tuning: dict[str, Any] | None = None  # what `jlsvi.tune` gets in place of those options
 
 
 class Entry(NamedTuple):
@@ -38,10 +43,11 @@ class Entry(NamedTuple):
     recipe: catalog.Recipe
     label: str | None
     arguments: dict[str, list]
+    tuned: dict[str, list]  # of which only the best is evaluated
 
     def takes(self, name: str) -> bool:
         """Whether it has this argument, and no value of its own for it."""
-        return name in self.recipe.parameters and name not in self.arguments
+        return name in self.recipe.parameters and name not in self.arguments | self.tuned
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -90,7 +96,9 @@ def build(
                 raise ValueError(f"{values.flag(name)} suits nothing in this sweep; leave it out")
             checks.choice("option", values.flag(name), [*map(values.flag, known), *other_flags])
     common |= values.respelled("argument", arguments or {}, known)
-    grid = _share({name: common[name] for name in known if name in common}, agents, envs)
+    tuning = _tuning_options(settings, options, agents, common)
+    shared = {name: common[name] for name in known if name in common}
+    grid = _share(shared, agents, envs, has_axes=not tuning)
     count = _count(agents) * _count(envs) * math.prod(map(len, grid.values()))
     if count > MAX_SETTINGS:
         raise ValueError(
@@ -108,10 +116,13 @@ def build(
         if True in wanted:
             defaults = {"shared": True}
             notes.append("shared is on for gymnax: all steps pool their data (--no-shared: off).")
-    made = _made("agent", agents, defaults, grid), _made("env", envs, {}, {})
+    made = _made("agent", agents, defaults, grid)
+    if tuning:
+        tuning["grid"] = _grids_by_label(agents, made)
     if coords := _numbers_along_env(envs, grid):
         options["coords"] = coords
-    return Experiment(*made, options | {"grid": grid or None}, notes)
+    options["grid"] = grid or None
+    return Experiment(made, _made("env", envs, {}, {}), options, notes, tuning)
 
 
 @contextlib.contextmanager
@@ -131,17 +142,68 @@ def _parsed(text: str) -> dict[str, Any]:
 
 
 def _sweep_options(settings: Mapping[str, Any]) -> dict[str, Any]:
-    def count(name: str) -> int:
-        return checks.count(name, values.whole(name, settings[name]))
-
-    seeds = settings["seeds"]
-    is_list = isinstance(seeds, list)
     return {
-        "episodes": count("episodes"),
-        "seeds": [values.whole("each seed", seed) for seed in seeds] if is_list else count("seeds"),
-        "log_every": count("log_every"),
+        "episodes": _positive("episodes", settings["episodes"]),
+        "seeds": _seeds(settings["seeds"]),
+        "log_every": _positive("log_every", settings["log_every"]),
         "regret": values.truth("regret", settings["regret"]),
     }
+
+
+def _positive(name: str, given: Any) -> int:
+    return checks.count(name, values.whole(name, given))
+
+
+def _seeds(given: Any) -> int | list[int]:
+    if isinstance(given, list):
+        return [values.whole("each seed", seed) for seed in given]
+    return _positive("seeds", given)
+
+
+def _tuning_options(
+    settings: Mapping[str, Any],
+    options: dict[str, Any],
+    agents: list[Entry],
+    fixed: Collection[str],
+) -> dict[str, Any] | None:
+    """Checks the table `tune`, and gives its grid to the agents. None if nothing is tuned."""
+    if "tune" not in settings and not any(entry.tuned for entry in agents):
+        return None
+    with located("tune"):
+        table = values.respelled("key", settings.get("tune", {}), _TUNE_KEYS)
+        found: dict[str, Any] = {
+            "seeds": _seeds(table.get("seeds", TUNE_SEEDS)),
+            "episodes": _positive("episodes", table.get("episodes", options["episodes"])),
+            "per_env": values.truth("per_env", table.get("per_env", False)),
+        }
+        if "metric" in table:
+            found["metric"] = values.spelled("metric", table["metric"], METRICS)
+            if found["metric"] == "regret" and not options["regret"]:
+                raise ValueError("metric is regret, but regret is off; choose another")
+    with located("tune.seeds and seeds"):
+        require_apart(found["seeds"], options["seeds"])
+    with located("tune.grid"):
+        known = dict.fromkeys(name for entry in agents for name in entry.recipe.parameters)
+        for name, given in values.respelled("key", table.get("grid", {}), known).items():
+            _require_free(name, fixed)
+            for entry in _takers(name, agents):
+                entry.tuned[name] = values.alternatives(entry.recipe.parameters[name], given)
+    if not any(entry.tuned for entry in agents):
+        raise ValueError("tune has nothing to try; give an agent tune.beta = [0.1, 1], or the like")
+    return found
+
+
+def _require_free(name: str, fixed: Collection[str]) -> None:
+    if name in fixed:
+        raise ValueError(f"{name} is also given outside tune; keep one")
+
+
+def _grids_by_label(agents: list[Entry], made: dict[str, Any]) -> dict[str, Any]:
+    """Each agent's own grid for `jlsvi.tune`, checked before any environment is made."""
+    grids = {_label(entry, x): entry.tuned for entry in agents for x in _combinations(entry)}
+    with located("tune"):
+        candidates(made, grids, [])
+    return grids
 
 
 def _entries(kind: str, given: Any, find: Callable[[Any], catalog.Recipe]) -> list[Entry]:
@@ -153,16 +215,25 @@ def _entries(kind: str, given: Any, find: Callable[[Any], catalog.Recipe]) -> li
             raise ValueError(f'each {kind} needs one name, as in [[{kind}]] name = "..."')
         recipe = find(names[0])
         with located(recipe.name):
-            table = values.respelled("key", table, ["name", "label", *recipe.parameters])
-            arguments = {
-                name: values.alternatives(parameter, table[name])
-                for name, parameter in recipe.parameters.items()
-                if name in table
-            }
-            entries.append(Entry(recipe, _checked_label(table.get("label")), arguments))
+            keys = ["name", "label", *["tune"] * (kind == "agent"), *recipe.parameters]
+            table = values.respelled("key", table, keys)
+            label, arguments = _checked_label(table.get("label")), _arguments(recipe, table)
+            with located("tune"):
+                own = values.respelled("key", table.get("tune", {}), recipe.parameters)
+                for name in own:
+                    _require_free(name, arguments)
+                entries.append(Entry(recipe, label, arguments, _arguments(recipe, own)))
     if not entries:
         raise ValueError(f'no {kind} is given; add {kind} = "NAME", with a name from jlsvi list')
     return entries
+
+
+def _arguments(recipe: catalog.Recipe, table: Mapping[str, Any]) -> dict[str, list]:
+    return {
+        name: values.alternatives(parameter, table[name])
+        for name, parameter in recipe.parameters.items()
+        if name in table
+    }
 
 
 def _checked_label(label: Any) -> str | None:
@@ -174,7 +245,9 @@ def _checked_label(label: Any) -> str | None:
     return label
 
 
-def _share(common: Mapping[str, Any], agents: list[Entry], envs: list[Entry]) -> dict[str, list]:
+def _share(
+    common: Mapping[str, Any], agents: list[Entry], envs: list[Entry], has_axes: bool
+) -> dict[str, list]:
     """Gives each argument to the entries that take it, and returns those that are grid axes.
 
     An axis has several values and applies to every agent. Any other list multiplies the entries
@@ -182,14 +255,12 @@ def _share(common: Mapping[str, Any], agents: list[Entry], envs: list[Entry]) ->
     """
     grid = {}
     for name, given in common.items():
-        takers = [entry for entry in agents + envs if entry.takes(name)]
-        if not takers:
-            raise ValueError(f"{name} has no effect, since every entry sets its own; remove one")
+        takers = _takers(name, agents + envs)
         if name in agents[0].recipe.parameters and not any(entry.takes(name) for entry in envs):
             # "default" may stand for another value in each agent.
             tried, *others = (values.alternatives(e.recipe.parameters[name], given) for e in takers)
             is_common = len(takers) == len(agents) and all(other == tried for other in others)
-            if is_common and len(tried) > 1 and None not in tried:
+            if has_axes and is_common and len(tried) > 1 and None not in tried:
                 grid[name] = tried
                 continue
         for entry in takers:
@@ -197,8 +268,14 @@ def _share(common: Mapping[str, Any], agents: list[Entry], envs: list[Entry]) ->
     return grid
 
 
+def _takers(name: str, entries: list[Entry]) -> list[Entry]:
+    if not (takers := [entry for entry in entries if entry.takes(name)]):
+        raise ValueError(f"{name} has no effect, since every entry sets its own; remove one")
+    return takers
+
+
 def _count(entries: list[Entry]) -> int:
-    return sum(math.prod(map(len, entry.arguments.values())) for entry in entries)
+    return sum(math.prod(map(len, (entry.arguments | entry.tuned).values())) for entry in entries)
 
 
 def _made(

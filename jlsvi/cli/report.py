@@ -16,6 +16,8 @@ from rich.text import Text
 from jlsvi import agents
 from jlsvi.cli import catalog, process, values
 from jlsvi.core.text import printable
+from jlsvi.results.selections import UNUSED, row_dims, settings, unused_by
+from jlsvi.results.tables import METRICS, describe, rounded, row_labels
 
 # When piped, each row stays on one line, for grep.
 _PIPED_WIDTH = 1000
@@ -50,24 +52,73 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]], lef
     console.print()
 
 
+def results(ds: Any, frames: Mapping[str, Any], confidence: float) -> None:
+    """Prints the tables of the sweep `ds`."""
+    summary(ds, frames["summary"], confidence)
+    interval = f"{100 * confidence:g}% interval"
+    if (frame := frames.get("aggregate")) is not None:
+        rows = zip(row_labels(frame, row_dims(ds, "env")), frame.to_dict("records"), strict=True)
+        table(
+            f"all environments: normalised scores, and the chance to beat {frame.baseline[0]}",
+            ["agent", "IQM", interval, "chance", interval],
+            [
+                [
+                    label,
+                    *_estimate(x, "iqm", "", 3),
+                    *_estimate(x, "improvement", "improvement_", 3),
+                ]
+                for label, x in rows
+            ],
+        )
+    if (frame := frames.get("exponents")) is not None:
+        for (env, along), part in frame.groupby(["env", "along"], sort=False):
+            rows = zip(row_labels(part, row_dims(ds, "env")), part.to_dict("records"), strict=True)
+            table(
+                f"{env}: exponent of regret in {along}",
+                ["agent", "exponent", interval],
+                [[label, *_estimate(x, "exponent", "", 3)] for label, x in rows],
+            )
+
+
+def choices(tuning: Any) -> None:
+    """Prints the settings that tuning chose."""
+    sizes = f"{int(tuning.dataset.episode[-1]):,} episodes, {_seeds(tuning.dataset)} of its own"
+    rows = [[env, label] for env, labels in tuning.labels.items() for label in labels]
+    table(f"tuning: {sizes}", ["environment", "chosen"], rows, left=2)
+
+
+def names_in_papers() -> None:
+    """Prints what papers call each statement of the proof."""
+    from jlsvi.theory.reports import NAMES_IN_PAPERS
+
+    table("names in papers", NAMES_IN_PAPERS[0], NAMES_IN_PAPERS[1:], left=3)
+
+
+def _estimate(row: Mapping[str, Any], value: str, prefix: str, digits: int = 4) -> list[str]:
+
+    figure, low, high = (rounded(row[x], digits) for x in (value, f"{prefix}low", f"{prefix}high"))
+    return [figure, f"{low} to {high}" if np.isfinite(row[f"{prefix}low"]) else "-"]
+
+
+def _seeds(ds: Any) -> str:
+    return f"{ds.sizes['seed']:,} seed{'s' * (ds.sizes['seed'] > 1)}"
+
+
 def summary(ds: Any, frame: Any, confidence: float) -> None:
     """Prints the summary `frame` of the sweep `ds`, an environment at a time."""
-    from jlsvi.results.selections import settings, unused_by_agent
-    from jlsvi.results.tables import METRICS, describe, rounded
 
     def figures(row: Mapping[str, Any], mean: str, prefix: str) -> list[str]:
-        low, high = row[f"{prefix}low"], row[f"{prefix}high"]
-        ends = f"{rounded(low)} to {rounded(high)}" if np.isfinite(low) else "-"
-        own = [dim for dim in dims if dim not in lacked.get(str(row.get("agent")), ())]
+        unused = [key for owner in UNUSED for key in lacked.get((owner, str(row.get(owner))), ())]
+        own = [dim for dim in dims if dim not in unused]
         label = describe({dim: row.get(f"grid {dim}", row[dim]) for dim in own}) or "all runs"
         if prefix and row.get("baseline_at"):
             label = f"{label} (against {row['baseline_at']})"
-        return [label, rounded(row[mean]), ends]
+        return [label, *_estimate(row, mean, prefix)]
 
     dims = [dim for dim in settings(ds) if dim != "env"]
-    lacked = {printable(agent): keys for agent, keys in unused_by_agent(ds).items()}
+    lacked = {(x, printable(name)): keys for x in UNUSED for name, keys in unused_by(ds, x).items()}
     interval = f"{100 * confidence:g}% interval"
-    seeds = f"{ds.sizes['seed']:,} seed{'s' * (ds.sizes['seed'] > 1)}"
+    seeds = _seeds(ds)
     for env, part in frame.groupby("env", sort=False) if "env" in frame else [("", frame)]:
         rows, start = part.to_dict("records"), f"{env}: " if env else ""
         table(

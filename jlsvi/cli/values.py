@@ -104,6 +104,11 @@ def whole(name: str, value: Any) -> int:
     raise ValueError(f"{name} must be a whole number, such as 10, not {value!r}")
 
 
+def width(text: str) -> str | float:
+    """A figure's width: a number of inches, or else a name."""
+    return text.lower() if text.isalpha() else real("--width", text)
+
+
 def truth(name: str, value: Any) -> bool:
     """True or false, also when written as yes, no, on, off, 1 or 0."""
     word = str(value).strip().lower()

@@ -13,8 +13,26 @@ Example:
     ['beta=0.1', 'beta=1']
 """
 
-from jlsvi.plot.figures import FORMATS, panels, save_figures
+from jlsvi.plot.across import aggregate, improvement, profiles
+from jlsvi.plot.figures import FORMATS, panels, save_figures, scaling_laws
+from jlsvi.plot.growth import scaling
 from jlsvi.plot.learning import loglog, regret, returns
+from jlsvi.plot.looks import style
 from jlsvi.plot.scores import compare, heatmap
 
-__all__ = ["FORMATS", "compare", "heatmap", "loglog", "panels", "regret", "returns", "save_figures"]
+__all__ = [
+    "FORMATS",
+    "aggregate",
+    "compare",
+    "heatmap",
+    "improvement",
+    "loglog",
+    "panels",
+    "profiles",
+    "regret",
+    "returns",
+    "save_figures",
+    "scaling",
+    "scaling_laws",
+    "style",
+]

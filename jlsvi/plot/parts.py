@@ -1,51 +1,99 @@
 """What all figures share: the choice of curves, their labels, and the axes."""
 
-import textwrap
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
-from jlsvi.core.text import printable
+from jlsvi.plot import looks
 from jlsvi.results import estimates, selections, tables
 
-MAX_CURVES = 10
-_LINE_STYLES = ("-", "--", "-.", ":")
-MAX_NAMED = MAX_CURVES * len(_LINE_STYLES)
+MAX_CURVES, MAX_NAMED = 10, 40
 
 
-def curves(ds: xr.Dataset, metric: str | None = None) -> Iterator[tuple[str, xr.Dataset, str]]:
-    """The label, runs and line style of each curve."""
-    dims = selections.settings(ds)
-    chosen = _best(ds, metric) if is_crowded(ds) else np.argwhere(selections.distinct(ds, dims))
-    for i, index in enumerate(chosen):
-        part = ds.isel(dict(zip(dims, index, strict=True)))
+class Curve(NamedTuple):
+    """One setting of a sweep, as a figure shows it."""
+
+    label: str
+    runs: xr.Dataset
+    look: looks.Look
+
+    def remarked(self, remark: str) -> "Curve":
+        """With more in its label."""
+        return self._replace(label=f"{self.label}: {remark}" if self.label else remark)
+
+
+def curves(
+    ds: xr.Dataset, ax: Axes, losses: xr.DataArray | None = None, within: str | None = None
+) -> Iterator[Curve]:
+    """The curves to add to `ax`. Each holds all of the dimension `within`.
+
+    Of too many, those with the least mean of `losses` are kept; by default, of the usual score.
+    """
+    dims = [dim for dim in selections.settings(ds) if dim != within]
+    if is_crowded(ds, within):
+        chosen = np.array(_best(ds, dims, losses))
+    else:
+        chosen = np.argwhere(selections.distinct(ds, dims))
+    parts = [ds.isel(dict(zip(dims, index, strict=True))) for index in chosen]
+    for part, look in zip(parts, looks.assign(ds, parts, ax), strict=True):
         label = tables.describe(selections.labels(part, [d for d in dims if ds.sizes[d] > 1]))
         if failed := int((part.status != 0).sum()):
             label = f"{label} ({failed} of {part.status.size} failed)".lstrip()
-        yield label, part, _LINE_STYLES[i // MAX_CURVES]
+        yield Curve(label, part, look)
 
 
-def is_crowded(ds: xr.Dataset) -> bool:
+def draw_band(
+    ax: Axes, x: np.ndarray, estimate: estimates.Estimate, curve: Curve, **options: Any
+) -> None:
+    """A curve in its look, with its interval shaded."""
+    style = curve.look.of_line(len(x)) | options
+    ax.plot(x, estimate.mean, label=looks.literal(curve.label), **style)
+    ax.fill_between(x, estimate.low, estimate.high, color=style["color"], alpha=0.2, linewidth=0)
+
+
+def _label_log_axis(ax: Axes) -> None:
+    """Plain numbers on a vertical log axis, and enough of them to read it by."""
+    low, high = ax.get_ylim()
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    ax.yaxis.set(major_formatter="{x:,g}", minor_formatter=NullFormatter())
+
+
+def finish(ax: Axes, ds: xr.Dataset, x: str, y: str, is_selection: bool) -> Axes:
+    """Adds the labels, the title and the legend of a figure of curves."""
+    ax.set(xlabel=looks.literal(x), ylabel=y)
+    add_title(ax, ds, is_selection)
+    if ax.get_yscale() == "log":
+        _label_log_axis(ax)
+    ax.grid(alpha=0.25)
+    if ax.get_legend_handles_labels()[1]:
+        ax.legend(**looks.LEGEND, framealpha=0.7)
+    return ax
+
+
+def is_crowded(ds: xr.Dataset, within: str | None = None) -> bool:
     """Whether there are too many settings to draw them all."""
-    count = selections.distinct(ds, selections.settings(ds)).sum()
-    return count > np.clip(_named_curves(ds), MAX_CURVES, MAX_NAMED)
+    dims = [dim for dim in selections.settings(ds) if dim != within]
+    count = selections.distinct(ds, dims).sum()
+    return count > np.clip(_named_curves(ds, dims), MAX_CURVES, MAX_NAMED)
 
 
-def _named_curves(ds: xr.Dataset) -> int:
-    return ds.sizes.get("agent", 1) * ds.sizes.get("env", 1)
+def _named_curves(ds: xr.Dataset, dims: list[str]) -> int:
+    return math.prod(ds.sizes[dim] for dim in dims if dim in ("agent", "env"))
 
 
-def _best(ds: xr.Dataset, metric: str | None) -> list[tuple]:
+def _best(ds: xr.Dataset, dims: list[str], losses: xr.DataArray | None) -> list[tuple]:
     """The indices of each agent's best grid point, or of the best few if there is one agent."""
-    dims, metric = selections.settings(ds), metric or tables.default_metric(ds)
-    means = estimates.mean(tables.scores(ds, metric).transpose(*dims, "seed").values)
-    ranking = np.argsort(tables.losses(means, metric), axis=None, kind="stable")
+    losses = (tables.losses_of(ds, None) if losses is None else losses).transpose(*dims, ...)
+    means = estimates.mean(losses.values.reshape(*losses.shape[: len(dims)], -1))
+    ranking = np.argsort(means, axis=None, kind="stable")
     ranking = ranking[selections.distinct(ds, dims).ravel()[ranking]]
     indices = np.transpose(np.unravel_index(ranking, means.shape))
-    if _named_curves(ds) == 1:
+    if _named_curves(ds, dims) == 1:
         return sorted(map(tuple, indices[:MAX_CURVES]))
     named = indices[:, [dim in ("agent", "env") for dim in dims]]
     ranks = np.sort(np.unique(named, axis=0, return_index=True)[1])
@@ -56,25 +104,16 @@ def add_title(ax: Axes, ds: xr.Dataset, is_selection: bool = False) -> None:
     """Says what all of the runs share."""
     fixed = [str(name) for name, labels in ds.coords.items() if labels.size == 1]
     where = selections.labels(ds, [name for name in fixed if name not in ("seed", "episode")])
+    if "env" in where:  # a number along the environments may be in the label, or not apply
+        said = str(where["env"]).split(" ")
+        words = {key: f"{key}={tables.shown(value)}" for key, value in where.items()}
+        where = {k: x for k, x in where.items() if words[k] not in said and x == x}
     seeds = f"{ds.sizes['seed']:,} seed{'s' * (ds.sizes['seed'] > 1)}"
     notes = f"{seeds}, best settings only" if is_selection else seeds
     title = f"{tables.describe(where)} ({notes})" if where else notes
-    ax.set_title(literal(title), fontsize="medium")
-
-
-def literal(label: str, width: int = 48) -> str:
-    """A label that Matplotlib neither reads as mathematics nor, for a leading "_", hides."""
-    wrapped = textwrap.fill(printable(label), width, break_on_hyphens=False).replace("$", r"\$")
-    return f"\N{ZERO WIDTH SPACE}{wrapped}" if wrapped.startswith("_") else wrapped
+    ax.set_title(looks.literal(title, looks.letters_across(ax)), fontsize="medium")
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
     """The caller's axes, or those of a new figure."""
-    return pyplot().subplots(layout="constrained")[1] if ax is None else ax
-
-
-def pyplot() -> Any:
-    """Imported late, since it looks for a display."""
-    import matplotlib.pyplot as plt
-
-    return plt
+    return looks.new_figure().subplots() if ax is None else ax

@@ -7,7 +7,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 
-from jlsvi.plot.parts import add_title, axes_or_new, curves, is_crowded, literal
+from jlsvi.plot.looks import literal
+from jlsvi.plot.parts import Curve, add_title, axes_or_new, curves, is_crowded
 from jlsvi.results import estimates, selections, tables
 
 
@@ -77,17 +78,21 @@ def compare(
     """
     ds, ax = selections.checked(ds), axes_or_new(ax)
     metric = metric or tables.default_metric(ds)
-    labels, parts, _ = zip(*curves(ds, metric), strict=True)
-    values = np.stack([tables.scores(part, metric).values for part in parts])
-    mean, low, high = estimates.interval(values, confidence)
-    rows = range(len(parts))
-    ax.barh(rows, np.nan_to_num(mean), 0.6, color=[f"C{row}" for row in rows])
+    shown = list(curves(ds, ax, tables.losses_of(ds, metric)))
+    values = np.stack([tables.scores(curve.runs, metric).values for curve in shown])
+    draw_bars(ax, shown, estimates.interval(values, confidence), tables.METRICS[metric])
+    add_title(ax, ds, is_crowded(ds))
+    return ax
+
+
+def draw_bars(ax: Axes, shown: list[Curve], estimate: estimates.Estimate, quantity: str) -> None:
+    """A labelled bar for each curve, with its interval and its figure."""
+    (mean, low, high), rows = estimate, range(len(shown))
+    ax.barh(rows, np.nan_to_num(mean), 0.6, color=[curve.look.colour for curve in shown])
     ax.hlines(rows, low, high, color="black")
     for row, value, end in zip(rows, mean, np.fmax(np.fmax(mean, high), 0), strict=True):
         ax.text(end, row, f" {tables.rounded(value, 3)}", va="center", fontsize="small")
-    ax.set_yticks(rows, [literal(label, 24) for label in labels], fontsize="small")
+    ax.set_yticks(rows, [literal(curve.label, 24) for curve in shown], fontsize="small")
     ax.use_sticky_edges = not np.any(mean < 0)
-    ax.margins(x=0.18)
-    ax.set(xlabel=tables.METRICS[metric], ylim=(len(rows) - 0.5, -0.5))
-    add_title(ax, ds, is_crowded(ds))
-    return ax
+    ax.margins(x=0.25)
+    ax.set(xlabel=quantity, ylim=(len(rows) - 0.5, -0.5))

@@ -1,11 +1,14 @@
 """The dataset of a sweep, or any selection of it: which settings and episodes it really holds."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
+
+# The attributes in which a sweep lists the keys that each agent and each environment lacks.
+UNUSED = {"agent": "unused", "env": "unused_by_env"}
 
 
 def checked(ds: xr.Dataset) -> xr.Dataset:
@@ -41,32 +44,55 @@ def settings(ds: xr.Dataset) -> list[str]:
     return [str(dim) for dim in ds.status.dims if dim != "seed"]
 
 
-def unused_by_agent(ds: xr.Dataset) -> dict[str, list[str]]:
-    """The grid keys that each agent lacks. Along those, its runs are copies of each other."""
-    return json.loads(ds.attrs.get("unused", "{}"))
+def row_dims(ds: xr.Dataset, *without: str) -> list[str]:
+    """The settings in the order of a table's rows, which starts with the environment."""
+    return sorted((x for x in settings(ds) if x not in without), key=lambda dim: dim != "env")
+
+
+def unused_by(ds: xr.Dataset, owner: str) -> dict[str, list[str]]:
+    """The grid keys that each agent, or each env, lacks. Along those, its runs are copies."""
+    return json.loads(ds.attrs.get(UNUSED[owner], "{}"))
 
 
 def unused(ds: xr.Dataset) -> set[str]:
-    """The grid keys that no agent in this selection has."""
-    if "agent" not in ds.coords:
-        return set()
-    lacked = unused_by_agent(ds)
-    return set.intersection(*(set(lacked.get(str(x), ())) for x in ds.agent.values.flat))
+    """The grid keys that no agent or environment in this selection has."""
+    found: set[str] = set()
+    for owner in _owners(ds):
+        lacked = unused_by(ds, owner)
+        found |= set.intersection(*(set(lacked.get(str(x), ())) for x in ds[owner].values.flat))
+    return found
+
+
+def lacks(ds: xr.Dataset, key: str, dims: Sequence[str]) -> xr.Variable:
+    """For each cell along `dims`, whether all of its runs lack this key of the grid."""
+    found = xr.Variable((), False)
+    for owner in _owners(ds):
+        lacked, names = unused_by(ds, owner), ds[owner]
+        each = [key in lacked.get(str(name), ()) for name in names.values.flat]
+        found = found | (xr.Variable(owner, each) if owner in dims else all(each))
+    return found.set_dims({dim: ds.sizes[dim] for dim in dims})
+
+
+def _owners(ds: xr.Dataset) -> list[str]:
+    return [owner for owner in UNUSED if owner in ds.coords]
 
 
 def distinct(ds: xr.Dataset, dims: Sequence[str]) -> np.ndarray:
     """Which cells along `dims` are no copies of an earlier one."""
     is_distinct = np.ones([ds.sizes[dim] for dim in dims], bool)
-    for i in range(ds.sizes["agent"] if "agent" in dims else 1):
-        agent = {"agent": i} if "agent" in dims else {}
-        for key in unused(ds.isel(agent)).intersection(dims):
-            copies = agent | {key: slice(1, None)}
-            is_distinct[tuple(copies.get(dim, slice(None)) for dim in dims)] = False
+    for key in dims:
+        is_later = xr.Variable(key, np.arange(ds.sizes[key]) > 0)
+        is_distinct &= ~(lacks(ds, key, dims) & is_later).values
     return is_distinct
 
 
+def spread(ds: xr.Dataset, spacing: Callable[..., np.ndarray], count: int = 300) -> np.ndarray:
+    """Up to `count` positions along the episodes, with the first and the last."""
+    return np.unique(np.rint(spacing(1, ds.sizes["episode"], count)).astype(int)) - 1
+
+
 def labels(part: xr.Dataset, dims: Sequence[str]) -> dict[str, Any]:
-    """The one label that `part` has for each of `dims`, except the keys that its agents lack."""
+    """The one label that `part` has for each of `dims`, except the keys that it lacks."""
     lacked = unused(part)
     return {dim: part[dim].item() for dim in dims if dim not in lacked}
 

@@ -1,8 +1,10 @@
 """From the dataset of a sweep to a table. Failed runs are counted, and never averaged in."""
 
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,15 +19,19 @@ METRICS = {
     "return": "mean return",
     "final-return": "mean return in the last fifth",
 }
+SYMBOLS = {
+    "beta": r"$\beta$",
+    "epsilon": r"$\epsilon$",
+    "sigma": r"$\sigma$",
+    "ridge": r"$\lambda$",
+    "discount": r"$\gamma$",
+    "dim": "$d$",
+    "horizon": "$H$",
+}
+_KEY = rf"(?<!\S)(?:{'|'.join(SYMBOLS)})(?==|$)"
+_MATHEMATICS = r"\$[^$]+\$"
 # A spreadsheet runs a cell that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-
-
-class PowerLaw(NamedTuple):
-    """regret ≈ scale · episode^exponent."""
-
-    exponent: float
-    scale: float
 
 
 def summary(
@@ -61,55 +67,58 @@ def summary(
         [[0.1, 4.0, 0.0], [1.0, 4.0, 0.0]]
     """
     ds = selections.checked(ds)
-    agents = [str(label) for label in ds.agent.values] if "agent" in ds.dims else []
-    if baseline is not None and len(agents) < 2:
-        raise ValueError("baseline needs a sweep of several agents; leave it out")
-    reference = 0 if baseline is None else agents.index(checks.choice("baseline", baseline, agents))
-    dims = sorted(selections.settings(ds), key=lambda dim: dim != "env")
-    tables = []
-    for env in selections.split(ds, ["env"]):
-        name = metric or default_metric(env)
-        runs = env[["status"]].assign(score=scores(env, name)).transpose(..., "seed")
-        for agent in selections.split(runs, ["agent"]):
-            own = agent.drop_vars(lacked := selections.unused(agent), errors="ignore")
-            own = own.isel(dict.fromkeys(lacked, 0), missing_dims="ignore")
-            columns = {"metric": name, **_statistics(own, confidence)}
-            if len(agents) > 1:
-                columns |= _differences(own, runs.isel(agent=reference), name, confidence)
-            tables.append(_rows(own, dims, columns))
-    table = pd.concat(tables, ignore_index=True)
-    for dim, title in zip(dims, table.columns, strict=False):
-        if ds[dim].dtype.kind in "bi" and table[title].hasnans:  # NaN has made these labels floats
-            table[title] = table[title].astype("boolean" if ds[dim].dtype == bool else "Int64")
+    reference = baseline_of(ds, baseline)
+    dims, names = selections.row_dims(ds), metrics(ds, metric)
+    score = scores_by_metric(ds, names).transpose(*dims, "seed")
+    columns = {"metric": names, **statistics(ds, score, confidence)}
+    if reference is not None:
+        columns |= _differences(ds, score, names, reference, confidence)
+    table = frame(ds, dims, columns)
     if "baseline_at" in table and not table.baseline_at.any():
         del table["baseline_at"]
     return table
 
 
-def _statistics(runs: xr.Dataset, confidence: float) -> dict[str, Any]:
+def baseline_of(ds: xr.Dataset, baseline: str | None) -> int | None:
+    """The position of the agent that the others are compared with, if there are others."""
+    agents = [str(label) for label in ds.agent.values] if "agent" in ds.dims else []
+    if baseline is None:
+        return 0 if len(agents) > 1 else None
+    if len(agents) < 2:
+        raise ValueError("baseline needs a sweep of several agents; leave it out")
+    return agents.index(checks.choice("baseline", baseline, agents))
+
+
+def statistics(ds: xr.Dataset, score: xr.DataArray, confidence: float) -> dict[str, Any]:
+    """The columns that describe the scores of each setting. Seeds are the last dimension."""
     return {
-        "runs": runs.score.count("seed").values,
-        "failed": (runs.status != 0).sum("seed").values,
-        **estimates.interval(runs.score.values, confidence)._asdict(),
-        "iqm": estimates.interquartile_mean(runs.score.values),
+        "runs": score.count("seed"),
+        "failed": (ds.status != 0).sum("seed"),
+        **estimates.interval(score.values, confidence)._asdict(),
+        "iqm": estimates.interquartile_mean(score.values),
     }
 
 
 def _differences(
-    runs: xr.Dataset, baseline: xr.Dataset, metric: str, confidence: float
+    ds: xr.Dataset, score: xr.DataArray, names: xr.DataArray, reference: int, confidence: float
 ) -> dict[str, Any]:
-    """From the baseline at the same grid point, and at its best along keys that `runs` lacks."""
-    other, words = baseline.score, np.array("")
-    if keys := [dim for dim in selections.settings(baseline) if dim not in runs.dims]:
-        means = other.isel(seed=0, drop=True).copy(data=estimates.mean(other.values))
-        best: Any = losses(means, metric).fillna(np.inf).argmin(keys)
-        other = other.isel(best)
-        named = [key for key in keys if key not in selections.unused(baseline)]
-        in_words = np.vectorize(lambda *at: describe(dict(zip(named, at, strict=True))), [object])
-        words = in_words(*(other[key].values for key in named)) if named else words
-    gaps = estimates.interval(
-        runs.score.values - other.transpose(*runs.score.dims).values, confidence
-    )
+    """From the baseline at the same grid point, and at its best along keys that an agent lacks."""
+    baseline, unused = score.isel(agent=reference), selections.unused_by(ds, "agent")
+    means = baseline.isel(seed=0, drop=True).copy(data=estimates.mean(baseline.values))
+    loss = losses(means, names).fillna(np.inf)
+    has = [key for key in means.dims if key not in unused.get(str(baseline.agent.item()), ())]
+    groups = defaultdict(list)  # of the agents that lack the same keys
+    for i, agent in enumerate(ds.agent.values):
+        groups[tuple(key for key in has if key in unused.get(str(agent), ()))].append(i)
+    other = score.variable.copy()
+    words = xr.Variable(score.dims[:-1], np.full(score.shape[:-1], "", object))
+    for keys, agents in groups.items():
+        best: Any = loss.argmin(keys) if keys else {}
+        met = baseline.isel(best)
+        other[{"agent": agents}] = met.variable
+        if keys:
+            words[{"agent": agents}] = _in_words({key: met[key].variable for key in keys})
+    gaps = estimates.interval(score.values - other.values, confidence)
     return {
         "baseline": baseline.agent.item(),
         "baseline_at": words,
@@ -117,23 +126,33 @@ def _differences(
     }
 
 
-def _rows(runs: xr.Dataset, dims: list[str], columns: dict[str, Any]) -> pd.DataFrame:
-    """A row for each setting: its label along each of `dims`, or NaN, and then the `columns`."""
-    cells = runs.status.isel(seed=0)
-    own = {*cells.dims, *cells.coords}
-    labels = {
-        f"grid {dim}" if dim in columns else dim: (
-            cells[dim].variable.set_dims(cells.sizes).values if dim in own else np.nan
-        )
-        for dim in dims
-    }
-    flat: dict[str, Any] = {
-        name: np.broadcast_to(x, cells.shape).ravel() for name, x in (labels | columns).items()
-    }
-    for name, values in flat.items():
+def _in_words(where: Mapping[Any, xr.Variable]) -> xr.Variable:
+    each = np.vectorize(lambda *at: describe(dict(zip(where, at, strict=True))), [object])
+    return xr.apply_ufunc(each, *where.values())
+
+
+def frame(ds: xr.Dataset, dims: Sequence[str], columns: Mapping[str, Any]) -> pd.DataFrame:
+    """A row for each distinct setting along `dims`: its labels, and then the `columns`.
+
+    A column is laid out as `dims` are, or names its dimensions. A key that an agent lacks is empty.
+    """
+    sizes, kept = {dim: ds.sizes[dim] for dim in dims}, selections.distinct(ds, dims)
+
+    def flat(values: Any) -> pd.Series:
+        if isinstance(values, xr.DataArray | xr.Variable):
+            values = xr.as_variable(values).set_dims(sizes).values
+        values = np.broadcast_to(values, kept.shape)[kept]
         if values.dtype.kind in "OU":
-            flat[name] = [printable(x) if isinstance(x, str) else x for x in values.tolist()]
-    return pd.DataFrame(flat)
+            values = [printable(x) if isinstance(x, str) else x for x in values.tolist()]
+        return pd.Series(values)
+
+    labels = {}
+    for dim in dims:
+        own, is_lacked = flat(ds[dim]), flat(selections.lacks(ds, dim, dims))
+        if is_lacked.any() and own.dtype.kind in "bi":  # NaN would make these labels floats
+            own = own.convert_dtypes()
+        labels[f"grid {dim}" if dim in columns else dim] = own.mask(is_lacked)
+    return pd.DataFrame(labels | {name: flat(values) for name, values in columns.items()})
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike) -> None:
@@ -162,9 +181,31 @@ def scores(ds: xr.Dataset, metric: str) -> xr.DataArray:
     return score.where(ds.status == 0)
 
 
-def losses(scores: Any, metric: str) -> Any:
+def metrics(ds: xr.Dataset, metric: str | None) -> xr.DataArray:
+    """The name of each environment's score: `metric`, or else that environment's default."""
+    if metric:
+        return xr.DataArray(checks.choice("metric", metric, METRICS))
+    return xr.where(regret_by_env(ds), "regret", _metric_of_returns(ds))
+
+
+def scores_by_metric(ds: xr.Dataset, names: xr.DataArray) -> xr.DataArray:
+    """`scores`, with each environment's own metric."""
+    first, *others = np.unique(names).tolist()
+    score = scores(ds, first)
+    for name in others:
+        score = score.where(names != name, scores(ds, name))
+    return score
+
+
+def losses(scores: Any, metric: Any) -> Any:
     """Scores with the sign that makes less better."""
-    return scores if metric == "regret" else -scores
+    return scores * (2 * (metric == "regret") - 1)
+
+
+def losses_of(ds: xr.Dataset, metric: str | None) -> xr.DataArray:
+    """The loss of each run, by `metric` or its environment's default."""
+    names = metrics(ds, metric)
+    return losses(scores_by_metric(ds, names), names)
 
 
 def _start_of_last_fifth(ds: xr.Dataset) -> int:
@@ -179,16 +220,42 @@ def _holds_last_fifth(ds: xr.Dataset) -> bool:
 
 def default_metric(ds: xr.Dataset) -> str:
     """The first of regret, final return and return that these runs have."""
-    if has_regret(ds):
-        return "regret"
+    return "regret" if has_regret(ds) else _metric_of_returns(ds)
+
+
+def _metric_of_returns(ds: xr.Dataset) -> str:
     return "final-return" if _holds_last_fifth(ds) else "return"
 
 
 def has_regret(ds: xr.Dataset) -> bool:
     """Whether regret was computed for any of these runs."""
+    return bool(_has_regret(ds, list(ds.status.dims)))
+
+
+def regret_by_env(ds: xr.Dataset) -> xr.DataArray:
+    """For each environment, whether regret was computed."""
+    return _has_regret(ds, [dim for dim in ds.status.dims if dim != "env"])
+
+
+def is_scored(ds: xr.Dataset, metric: str | None) -> bool:
+    """Whether every healthy run has a score."""
+    return not (losses_of(ds, metric).isnull() & (ds.status == 0)).any()
+
+
+def require_scored(ds: xr.Dataset, metric: str | None) -> None:
+    """Refuses runs without a score, where leaving them out would favour some agent."""
+    if not is_scored(ds, metric):
+        raise ValueError(
+            "some runs have no score: the sweep is unfinished, or an environment lacks regret; "
+            "finish it, or choose another metric"
+        )
+
+
+def _has_regret(ds: xr.Dataset, dims: list) -> xr.DataArray:
+    all_failed = (ds.status != 0).all(dims)
     if "cumulative_regret" not in ds:
-        return False
-    return bool((ds.cumulative_regret.isel(episode=-1).notnull().any()) | (ds.status != 0).all())
+        return all_failed & False
+    return ds.cumulative_regret.isel(episode=-1, drop=True).notnull().any(dims) | all_failed
 
 
 def regret_of(ds: xr.Dataset) -> xr.DataArray:
@@ -198,31 +265,27 @@ def regret_of(ds: xr.Dataset) -> xr.DataArray:
     return ds.cumulative_regret
 
 
-def power_law(episodes: np.ndarray, regret: np.ndarray) -> PowerLaw:
-    """The least-squares line through log regret against log episode, from K/10 to K.
-
-    Equal stretches of log episode weigh equally. It is NaN without two points of positive regret.
-
-    Example:
-        >>> import numpy as np
-        >>> episodes = np.arange(1, 1001)
-        >>> [round(x, 6) for x in power_law(episodes, 3 * np.sqrt(episodes))]
-        [0.5, 3.0]
-    """
-    fitted = (10 * episodes >= episodes[-1]) & (regret > 0)
-    if fitted.sum() < 2:
-        return PowerLaw(np.nan, np.nan)
-    x, y = np.log(episodes[fitted]), np.log(regret[fitted])
-    slope, intercept = np.polyfit(x, y, 1, w=np.sqrt(np.gradient(x)))
-    return PowerLaw(float(slope), float(np.exp(intercept)))
-
-
 def describe(where: Mapping[str, Any]) -> str:
     """Labels in words, such as "lsvi-ucb, beta=0.3"."""
     return ", ".join(
         str(value) if dim in ("agent", "env") else f"{dim}={shown(value)}"
         for dim, value in where.items()
     )
+
+
+def row_labels(table: pd.DataFrame, dims: Sequence[str]) -> list[str]:
+    """The labels of each row of a table in words, without the empty ones."""
+    titles = [f"grid {dim}" if f"grid {dim}" in table else dim for dim in dims]
+    rows = table[titles].to_dict("records") if titles else [{}] * len(table)
+    own = [{k.removeprefix("grid "): x for k, x in row.items() if pd.notna(x)} for row in rows]
+    return [describe(where) or "all runs" for where in own]
+
+
+def split_mathematics(label: str) -> list[str]:
+    """Text and `$mathematics$` in turn. A setting such as beta=1 gets its symbol."""
+    parts = re.split(rf"({_MATHEMATICS}|{_KEY})", label)
+    parts[1::2] = [SYMBOLS.get(part, part) for part in parts[1::2]]
+    return parts
 
 
 def shown(value: Any, digits: int = 12) -> str:

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
 # `check` keeps about this many points of each curve.
 POINTS = 100
+# A table, whose first row holds its columns.
+NAMES_IN_PAPERS = [
+    ("statement", "known as", "in Jin et al. (2019)"),
+    *((name, statement.known_as, statement.source) for name, statement in STATEMENTS.items()),
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,16 +130,17 @@ class Report:
         ]
 
     def __str__(self) -> str:
-        table = [self.columns, *self.rows]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        return "\n".join([*lines, "", *self.notes])
+        lines = []
+        for table in [self.columns, *self.rows], NAMES_IN_PAPERS:
+            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+            lines += [*("  ".join(map(str.ljust, row, widths)).rstrip() for row in table), ""]
+        return "\n".join([*lines, *self.notes])
 
     def draw(self) -> "Figure":
         """Both sides of each statement against the episode, on its worst seed."""
-        from matplotlib.figure import Figure
+        from jlsvi.plot.looks import TrueTypeFigure
 
-        figure = Figure(figsize=(15, 7.5), layout="constrained")
+        figure = TrueTypeFigure(figsize=(15, 8.2), layout="constrained")
         *panels, last = figure.subplots(3, 6, sharex=True).flat
         episodes = self.dataset["episode"].values
         marker = "o" if len(episodes) == 1 else None
@@ -146,7 +152,8 @@ class Report:
                 ax.set_yscale("log")
             verdict = f"{name}: {fails} fail" + ("" if applies == "yes" else "*")
             colour = "tab:red" if self.failed[name] else "black"
-            ax.set_title(f"{verdict}\n{formula}", fontsize=10, color=colour)
+            known = f"{STATEMENTS[name].known_as}, {STATEMENTS[name].source}"
+            ax.set_title(f"{known}\n{verdict}\n{formula}", fontsize=9, color=colour)
         last.plot(episodes, self._curves("smallest_c").max(axis=0), marker=marker, color="black")
         last.set_title("smallest c that covers\nevery error so far", fontsize=10)
         panels[0].legend(frameon=False)

@@ -56,6 +56,8 @@ _BREACHES = {
 class Statement(NamedTuple):
     """One inequality. A `≲` in its formula hides a constant, which is taken as 1."""
 
+    known_as: str
+    source: str  # in arXiv:1907.05388, the paper of Jin, Yang, Wang and Jordan
     formula: str
     assumes: Assumption
     is_sum: bool = False  # over episodes, so it is reported as it stands and not at its tightest
@@ -75,26 +77,54 @@ _BOUNDED = _A.REWARDS | _A.VALUES
 
 STATEMENTS = {
     "concentration": Statement(
-        "‖Σφ(V'−PV)‖ ≲ dH√log(dT/p)", _POTENTIAL | _BOUNDED | _A.ALGORITHM, in_rewards=True
+        "uniform concentration",
+        "Lemma B.3",
+        "‖Σφ(V'−PV)‖ ≲ dH√log(dT/p)",
+        _POTENTIAL | _BOUNDED | _A.ALGORITHM,
+        in_rewards=True,
     ),
-    "error": Statement("|⟨φ,w⟩ − r − PV| ≤ b", _ALL, in_rewards=True),
-    "optimism": Statement("Q* ≤ Q", _ALL, in_rewards=True),
-    "recursion": Statement("δ ≤ δ' + ζ + 2b", _ALL, in_rewards=True),
-    "regret": Statement("regret ≤ Σδ₁", _ALL, is_sum=True, in_rewards=True),
-    "decomposition": Statement("Σδ₁ ≤ Σζ + 2Σb", _ALL, is_sum=True, in_rewards=True),
-    "increments": Statement("|ζ| ≤ 2H", _BOUNDED, in_rewards=True),
-    "martingale": Statement("Σζ ≲ H√(Tι)", _BOUNDED, is_sum=True, in_rewards=True),
-    "widths": Statement("Σ‖φ‖ ≤ H√(2Kdι)", _POTENTIAL, is_sum=True),
-    "theorem": Statement("regret ≲ √(d³H³Tι²)", _ALL, is_sum=True, in_rewards=True),
-    "trace": Statement("ΣφᵀΛ⁻¹φ ≤ d", _A(0)),
+    "error": Statement(
+        "least-squares error", "Lemma B.4", "|⟨φ,w⟩ − r − PV| ≤ b", _ALL, in_rewards=True
+    ),
+    "optimism": Statement("optimism (UCB)", "Lemma B.5", "Q* ≤ Q", _ALL, in_rewards=True),
+    "recursion": Statement(
+        "recursive formula", "Lemma B.6", "δ ≤ δ' + ζ + 2b", _ALL, in_rewards=True
+    ),
+    "regret": Statement(
+        "optimistic regret", "Eq. 15", "regret ≤ Σδ₁", _ALL, is_sum=True, in_rewards=True
+    ),
+    "decomposition": Statement(
+        "regret decomposition", "Eq. 15", "Σδ₁ ≤ Σζ + 2Σb", _ALL, is_sum=True, in_rewards=True
+    ),
+    "increments": Statement("bounded differences", "Eq. 16", "|ζ| ≤ 2H", _BOUNDED, in_rewards=True),
+    "martingale": Statement(
+        "Azuma–Hoeffding", "Eq. 16", "Σζ ≲ H√(Tι)", _BOUNDED, is_sum=True, in_rewards=True
+    ),
+    "widths": Statement("sum of bonuses", "Eq. 18", "Σ‖φ‖ ≤ H√(2Kdι)", _POTENTIAL, is_sum=True),
+    "theorem": Statement(
+        "regret bound", "Theorem 3.1", "regret ≲ √(d³H³Tι²)", _ALL, is_sum=True, in_rewards=True
+    ),
+    "trace": Statement("trace bound", "Lemma D.1", "ΣφᵀΛ⁻¹φ ≤ d", _A(0)),
     "policy_weights": Statement(
-        "‖w(π)‖ ≤ 2H√d", _A.LINEAR | _A.PARAMETERS | _A.REWARDS, in_rewards=True
+        "weights of Q^π",
+        "Lemma B.1",
+        "‖w(π)‖ ≤ 2H√d",
+        _A.LINEAR | _A.PARAMETERS | _A.REWARDS,
+        in_rewards=True,
     ),
-    "weights": Statement("‖w‖ ≤ 2H√(dk/λ)", _COUNTED | _BOUNDED | _A.ALGORITHM, in_rewards=True),
-    "potential_lower": Statement("L ≤ Σu", _COUNTED),
-    "potential_upper": Statement("Σu ≤ 2L", _POTENTIAL),
-    "potential_exact": Statement("L = Σlog(1 + u)", _COUNTED),
-    "self_normalised": Statement("‖Σφε‖² ≤ σ²(L+2log(H/p))", _COUNTED),
+    "weights": Statement(
+        "weights in the algorithm",
+        "Lemma B.2",
+        "‖w‖ ≤ 2H√(dk/λ)",
+        _COUNTED | _BOUNDED | _A.ALGORITHM,
+        in_rewards=True,
+    ),
+    "potential_lower": Statement("elliptical potential", "Lemma D.2", "L ≤ Σu", _COUNTED),
+    "potential_upper": Statement("elliptical potential", "Lemma D.2", "Σu ≤ 2L", _POTENTIAL),
+    "potential_exact": Statement("determinant lemma", "Lemma D.2", "L = Σlog(1 + u)", _COUNTED),
+    "self_normalised": Statement(
+        "self-normalised bound", "Theorem D.3", "‖Σφε‖² ≤ σ²(L+2log(H/p))", _COUNTED
+    ),
 }
 
 
