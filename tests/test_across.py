@@ -49,12 +49,13 @@ def test_counts_stand_for_the_sample_that_they_count(ds, seed):
     assert across.shares_above(own, np.array([0.5]))(counts) == pytest.approx(np.mean(x > 0.5))
 
 
-def test_the_bootstrap_is_stratified_and_covers_the_truth():
+@pytest.mark.parametrize("lucks", [5, 1], ids=["independent", "one luck on all environments"])
+def test_the_bootstrap_is_stratified_and_covers_the_truth(lucks):
     rng, levels = np.random.default_rng(0), np.linspace(-1, 1, 5)[:, None]
-    scores = levels + rng.normal(size=(600, 5, 8))
+    scores = levels + rng.normal(size=(600, lucks, 16))
     _, low, high = across.bootstrap(across.interquartile_mean, list(scores), 0.95)
     assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.98
-    _, low, high = across.bootstrap(across.interquartile_mean, [levels + np.zeros((5, 8))], 0.95)
+    _, low, high = across.bootstrap(across.interquartile_mean, [levels + np.zeros((5, 16))], 0.95)
     assert low == high  # no seed differs, and environments are not drawn
 
 

@@ -10,6 +10,8 @@ import xarray as xr
 from synthetic import fail, synthetic
 
 import jlsvi
+from jlsvi.cli import experiment
+from jlsvi.results import scaling
 from jlsvi.results.tuning import FIRST_SEED
 from jlsvi.sweeps.grid import arguments_of
 
@@ -217,3 +219,13 @@ def test_real_runs_are_those_of_plain_sweeps_and_are_saved(tmp_path):
     xr.testing.assert_allclose(ds.sel(env="plain", size=2, drop=True), plain)
     xr.testing.assert_identical(jlsvi.load(tmp_path), ds)
     assert len(jlsvi.summary(ds)) == 3
+
+
+def test_the_worked_study_has_a_family_for_each_size_and_is_quoted_as_it_is():
+    root = Path(__file__).parents[1]
+    built = experiment.build(experiment.read(root / "scripts/study.toml"))
+    ds = synthetic(env=list(built.envs)).assign_coords(built.options["coords"])
+    assert scaling.laws(ds) == [("episode", [1]), ("dim", [0, 1, 2]), ("horizon", [1, 3, 4])]
+    quoted = (root / "docs/study.md").read_text("utf-8").split("```toml\n")[1].split("```")[0]
+    written = (root / "scripts/study.toml").read_text("utf-8")
+    assert all(table in written for table in quoted.split("\n\n"))

@@ -63,7 +63,7 @@ def improvement(
     name = tables.row_labels(pool.table(), pool.dims)[best]
     quantity = looks.literal(f"chance to beat {name}", looks.letters_across(ax))
     draw_bars(ax, shown, across.bootstrap(chance, scores, confidence), quantity)
-    ax.axvline(0.5, color="0.6", linewidth=0.8, zorder=0)
+    ax.axvline(0.5, color="0.85", linewidth=0.8, zorder=0)
     parts.add_title(ax, ds, parts.is_crowded(ds, "env"))
     return ax
 

@@ -88,7 +88,7 @@ def _page(drawn: list[Panel], figure: Figure | None) -> Figure:
     if inches := looks.STYLE.get().width:
         columns = min(columns, max(int(inches / _NARROWEST_PANEL), 1))
         width = inches / columns
-        height = min(max(0.75 * width, 1.9), 3.0)
+        height = min(max(0.75 * width, 2.1), 3.0)
     rows = math.ceil(len(drawn) / columns)
     figure.set_layout_engine("constrained")
     figure.set_size_inches(width * columns, height * rows)  # now, since titles wrap to fit

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from jlsvi.core import checks
 from jlsvi.plot import parts
-from jlsvi.results import estimates, tables
+from jlsvi.results import estimates
 from jlsvi.results import scaling as fits
 
 
@@ -41,7 +41,8 @@ def scaling(
         if slope is not None and np.isfinite(start := np.fmin.reduce(starts)):
             ends, label = x[[0, -1]], f"theorem: {slope:g}"
             ax.plot(ends, start * (ends / x[0]) ** slope, c="0.75", lw=3, zorder=1, label=label)
-        ticks = x if len(x) <= 6 else x[[0, len(x) // 2, -1]]
-        ax.set_xticks(ticks, [tables.shown(tick, 3) for tick in ticks.tolist()])
-        ax.set_xticks([], minor=True)
+        parts.label_log_axis(ax.xaxis)
+        if len(x) <= 6:
+            ax.set_xticks(x)
+            ax.set_xticks([], minor=True)
     return parts.finish(ax, ds, along, "cumulative regret", parts.is_crowded(ds, along))

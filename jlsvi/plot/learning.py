@@ -37,6 +37,7 @@ def regret(
     if (scale == "log" and most > 0) or (scale == "auto" and is_spread):
         ax.set_yscale("log")
         ax.set_ylim(bottom=max(ax.get_ylim()[0], ends[ends > 0].min() / 10))
+        return _finish(ax, ds, "cumulative regret, log scale")
     return _finish(ax, ds, "cumulative regret")
 
 

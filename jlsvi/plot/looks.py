@@ -28,8 +28,8 @@ _DASHES = (
 )
 _TRUE_TYPE: dict[Any, Any] = {"pdf.fonttype": 42, "ps.fonttype": 42}
 _PRINTED = {"font.size": 8, "lines.linewidth": 1.2, "lines.markersize": 4.5, "axes.linewidth": 0.6}
-# Stands for a space inside mathematics, at which no line may break.
-_GLUE = "\N{NO-BREAK SPACE}"
+# Stands for a space at which no line may break.
+GLUE = "\N{NO-BREAK SPACE}"
 
 
 class Style(NamedTuple):
@@ -133,18 +133,18 @@ def literal(label: str, width: int = 48) -> str:
     label = printable(label)
     parts = tables.split_mathematics(label) if STYLE.get().math else [label]
     parts[::2] = [part.replace("$", r"\$") for part in parts[::2]]
-    parts[1::2] = [part.replace(" ", _GLUE) for part in parts[1::2]]
+    parts[1::2] = [part.replace(" ", GLUE) for part in parts[1::2]]
     width += sum(map(len, parts[1::2])) * 2 // 3  # a formula is shorter than its source
     is_plain = "$" not in "".join(parts)
     wrapped = textwrap.fill(
         "".join(parts), width, break_on_hyphens=False, break_long_words=is_plain
-    ).replace(_GLUE, " ")
+    ).replace(GLUE, " ")
     return f"\N{ZERO WIDTH SPACE}{wrapped}" if wrapped.startswith("_") else wrapped
 
 
 def letters_in(inches: float) -> int:
     """About how many letters fit in a line of this length."""
-    return int(inches * 72 / (0.56 * matplotlib.rcParams["font.size"]))
+    return int(inches * 72 / (0.54 * matplotlib.rcParams["font.size"]))
 
 
 def letters_across(ax: Axes) -> int:

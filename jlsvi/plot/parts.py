@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from jlsvi.plot import looks
@@ -56,11 +57,11 @@ def draw_band(
     ax.fill_between(x, estimate.low, estimate.high, color=style["color"], alpha=0.2, linewidth=0)
 
 
-def _label_log_axis(ax: Axes) -> None:
-    """Plain numbers on a vertical log axis, and enough of them to read it by."""
-    low, high = ax.get_ylim()
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-    ax.yaxis.set(major_formatter="{x:,g}", minor_formatter=NullFormatter())
+def label_log_axis(axis: Axis) -> None:
+    """Plain numbers on a log axis, and enough of them to read it by."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axis.set(major_formatter="{x:,g}", minor_formatter=NullFormatter())
 
 
 def finish(ax: Axes, ds: xr.Dataset, x: str, y: str, is_selection: bool) -> Axes:
@@ -68,7 +69,7 @@ def finish(ax: Axes, ds: xr.Dataset, x: str, y: str, is_selection: bool) -> Axes
     ax.set(xlabel=looks.literal(x), ylabel=y)
     add_title(ax, ds, is_selection)
     if ax.get_yscale() == "log":
-        _label_log_axis(ax)
+        label_log_axis(ax.yaxis)
     ax.grid(alpha=0.25)
     if ax.get_legend_handles_labels()[1]:
         ax.legend(**looks.LEGEND, framealpha=0.7)
@@ -111,6 +112,7 @@ def add_title(ax: Axes, ds: xr.Dataset, is_selection: bool = False) -> None:
     seeds = f"{ds.sizes['seed']:,} seed{'s' * (ds.sizes['seed'] > 1)}"
     notes = f"{seeds}, best settings only" if is_selection else seeds
     title = f"{tables.describe(where)} ({notes})" if where else notes
+    title = title.replace(seeds, seeds.replace(" ", looks.GLUE))
     ax.set_title(looks.literal(title, looks.letters_across(ax)), fontsize="medium")
 
 

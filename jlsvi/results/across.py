@@ -4,7 +4,7 @@ Each statistic is a function of `counts[run, sample]`, how often each sample hol
 data are the sample that holds every run once, and one sort serves all the bootstrap's samples.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from jlsvi.results import estimates, selections, tables
 
 SAMPLES = 1000
 THRESHOLDS = np.linspace(0, 1, 101)
-_BATCH_ENTRIES = 2**20
+_BATCH_ENTRIES = 2**16  # so that a batch stays in the cache
 
 Bounds = Mapping[Any, tuple[float, float]]
 Statistic = Callable[[np.ndarray], np.ndarray]
@@ -58,22 +58,32 @@ def bootstrap(
 ) -> estimates.Estimate:
     """A statistic of each setting's `scores[env, seed]`, with its percentile interval.
 
-    Seeds are drawn within each environment, and are the same for every setting. A sample has one
-    seed fewer than the data, which undoes the bootstrap's bias towards narrow intervals.
+    Seeds are drawn within each environment, and are the same for every setting. But a seed's luck
+    can carry over between environments, so the interval also spans that from drawing whole seeds.
     """
     upper, (envs, seeds) = estimates.upper_quantile(confidence), scores[0].shape
-    statistics, runs, rng = list(map(statistic, scores)), envs * seeds, np.random.default_rng(0)
-    value = np.stack([of(np.ones((runs, 1), np.int32))[..., 0] for of in statistics])
+    statistics = list(map(statistic, scores))
+    value = np.stack([of(np.ones((envs * seeds, 1), np.int32))[..., 0] for of in statistics])
     if seeds == 1:
         return estimates.Estimate(value, value * np.nan, value * np.nan)
-    samples, step = [], max(_BATCH_ENTRIES // runs, 1)
+    ends = []
+    for strata in {envs, 1}:
+        batches = _samples(envs, seeds, strata)
+        found = np.concatenate([[of(counts) for of in statistics] for counts in batches], axis=-1)
+        ends.append(np.quantile(found, [1 - upper, upper], axis=-1))
+    return estimates.Estimate(value, np.min(ends, axis=(0, 1)), np.max(ends, axis=(0, 1)))
+
+
+def _samples(envs: int, seeds: int, strata: int) -> Iterator[np.ndarray]:
+    """Batches of counts. One seed fewer than the data undoes a bias towards narrow intervals."""
+    rng, step = np.random.default_rng(0), max(_BATCH_ENTRIES // (envs * seeds), 1)
     for size in np.diff([*range(0, SAMPLES, step), SAMPLES]):
-        drawn = rng.integers(seeds, size=(envs, seeds - 1, size))
-        cells = (drawn + seeds * np.arange(envs)[:, None, None]) * size + np.arange(size)
-        counts = np.bincount(cells.ravel(), minlength=runs * size).astype(np.int32)
-        samples.append(np.stack([of(counts.reshape(runs, size)) for of in statistics]))
-    ends = np.quantile(np.concatenate(samples, axis=-1), [1 - upper, upper], axis=-1)
-    return estimates.Estimate(value, *ends)
+        cells = rng.integers(seeds, size=(strata, seeds - 1, size))
+        cells += seeds * np.arange(strata)[:, None, None]
+        cells *= size
+        cells += np.arange(size)
+        counts = np.bincount(cells.ravel(), minlength=strata * seeds * size).astype(np.int32)
+        yield np.tile(counts.reshape(-1, size), (envs // strata, 1))
 
 
 def suits(ds: xr.Dataset, metric: str | None) -> bool:
@@ -181,7 +191,7 @@ def profiles(
 def _running_counts(counts: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Row i counts the draws among the first i runs of `order`."""
     running = np.zeros((len(order) + 1, counts.shape[1]), np.int32)
-    np.cumsum(counts[order], axis=0, out=running[1:])
+    np.cumsum(counts.take(order, axis=0), axis=0, dtype=np.int32, out=running[1:])
     return running
 
 
@@ -225,7 +235,8 @@ def improvement(scores: np.ndarray, baseline: np.ndarray) -> Statistic:
     def statistic(counts: np.ndarray) -> np.ndarray:
         running = _running_counts(counts, order.ravel())
         size = running[seeds, 0].item()
-        won = np.einsum("rs,rs->s", counts, running[below] + running[at_most], dtype=np.int64)
+        beaten = running.take(below, axis=0) + running.take(at_most, axis=0)  # each twice
+        won = np.einsum("rs,rs->s", counts, beaten, dtype=np.int64)
         # The running counts take in all earlier environments, (envs − 1)/2 of them on average.
         return won / (2 * envs * size**2) - (envs - 1) / 2
 
