@@ -219,6 +219,10 @@ def test_real_runs_are_those_of_plain_sweeps_and_are_saved(tmp_path):
     xr.testing.assert_allclose(ds.sel(env="plain", size=2, drop=True), plain)
     xr.testing.assert_identical(jlsvi.load(tmp_path), ds)
     assert len(jlsvi.summary(ds)) == 3
+    grid["beta"].append(0.03)
+    wider = jlsvi.tune(agent, envs, grid=grid, seeds=2, per_env=True, out=tmp_path, **options)
+    xr.testing.assert_equal(wider.dataset.isel(agent=slice(3)), tuning.dataset)
+    assert wider.evaluate(3).sizes["seed"] == jlsvi.load(tmp_path).sizes["seed"] == 3
 
 
 def test_the_worked_study_has_a_family_for_each_size_and_is_quoted_as_it_is():
