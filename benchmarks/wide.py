@@ -136,7 +136,7 @@ def measure(cell):
         best = max(interfaces.through_direct(env, episodes, n, played)[0] for n in batches)
         against_direct = f"{ours / best:,.1f}×"
     state = jax.eval_shape(lambda: agent.init(env.spec, episodes))
-    replays = isinstance(getattr(state, "memory", None), Replay)
+    replays = hasattr(state, "data") and isinstance(state.data.memory, Replay)
     share = f"{ours / floor_rate(cell, replays):.0%}" if cell.agent == "lsvi-ucb" else ""
     form = cell.form + ", replay" * replays
     sizes = [f"{size:,}" if size else "∞" for size in cell[1:7]]

@@ -7,23 +7,29 @@ from jlsvi import envs, features, precision
 from jlsvi.agents import (
     LSVI,
     Agent,
+    Bonus,
     Exploration,
     action_bonus,
     epsilon_greedy,
     lmc_lsvi,
     lsvi_phe,
     lsvi_ucb,
+    lsvi_ucb_plus,
     pevi,
+    reward_free,
     rlsvi,
     ucrl_vtr,
 )
-from jlsvi.core.data import Episode
+from jlsvi.core.episodes import Episode
 from jlsvi.core.spec import Spec
 from jlsvi.core.status import Status
 from jlsvi.kernels.batching import stack
 from jlsvi.kernels.precision import astype
+from jlsvi.regression.ellipsoid import Ellipsoid
+from jlsvi.running.packing import pack, unpack
 from jlsvi.running.regret import optimal_value, policy_value
-from jlsvi.running.runner import Run, rollout, run
+from jlsvi.running.rollouts import rollout
+from jlsvi.running.runner import Run, run
 from jlsvi.running.saving import load_state, save_state
 
 if TYPE_CHECKING:
@@ -37,6 +43,8 @@ lsvi = LSVI
 __all__ = [
     "LSVI",
     "Agent",
+    "Bonus",
+    "Ellipsoid",
     "Episode",
     "Exploration",
     "Run",
@@ -55,13 +63,16 @@ __all__ = [
     "lsvi",
     "lsvi_phe",
     "lsvi_ucb",
+    "lsvi_ucb_plus",
     "optimal_value",
+    "pack",
     "pevi",
     "plot",
     "policy_value",
     "precision",
     "randnla",
     "results",
+    "reward_free",
     "rlsvi",
     "rollout",
     "run",
@@ -72,6 +83,7 @@ __all__ = [
     "theory",
     "tune",
     "ucrl_vtr",
+    "unpack",
 ]
 
 # These need xarray, matplotlib or SciPy, or are seldom used, so they are imported on first use.

@@ -8,7 +8,7 @@ import pytest
 from helpers import has_gymnax
 
 from jlsvi.cli import main, process
-from jlsvi.kernels import devices
+from jlsvi.kernels import devices, precision
 
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # runs nearly as fast
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -26,6 +26,18 @@ def quick_compiles(request):
     """Most tests spend their time compiling, so only the slow ones get LLVM's optimiser."""
     is_slow = request.node.get_closest_marker("slow") is not None
     jax.config.update("jax_disable_most_optimizations", not is_slow)
+
+
+@pytest.fixture(autouse=True)
+def unrounded_results(request, monkeypatch):
+    """Results stay float64, so that tests see whether the arithmetic does with x64 off.
+
+    Examples, and the tests marked `rounded`, get them as users do.
+    """
+    if not (
+        request.node.get_closest_marker("rounded") or isinstance(request.node, pytest.DoctestItem)
+    ):
+        monkeypatch.setattr(precision, "caller_has_x64", lambda: True)
 
 
 @pytest.fixture

@@ -17,6 +17,8 @@ def env_of(problem, **options):
     if dim == states * actions and np.array_equal(features.reshape(-1, dim), np.eye(dim)):
         features = None
     options = {"features": features, "terminal": problem.terminal, **options}
+    if problem.allowed is not True:
+        options = {"allowed": problem.allowed, **options}
     return jlsvi.envs.finite(problem.transitions, problem.rewards, len(problem.rewards), **options)
 
 
@@ -47,6 +49,9 @@ def assert_close(actual, expected, tolerance=1e-9):
     """Within `tolerance` times max(1, |expected|)."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape
+    barred = expected == -np.inf
+    assert np.all(actual[barred] == -np.inf)
+    actual, expected = np.where(barred, 0, actual), np.where(barred, 0, expected)
     error = np.max(np.abs(actual - expected) / np.maximum(1, np.abs(expected)))
     assert error <= tolerance, f"off by {error:g}"
 

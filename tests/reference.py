@@ -1,6 +1,6 @@
 """Algorithm 1 and policy evaluation in plain NumPy, written from the paper. No jlsvi here."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -11,10 +11,13 @@ class Problem(NamedTuple):
     rewards: np.ndarray  # [H, S, A]
     features: np.ndarray  # [H, S, A, d]
     terminal: np.ndarray  # [S]
+    allowed: Any = True  # [H, S, A]
 
     @property
     def reward_range(self):
-        paid = self.rewards[:, ~self.terminal]
+        paid = self.rewards[
+            np.broadcast_to(self.allowed & ~self.terminal[:, None], self.rewards.shape)
+        ]
         return paid.min(), paid.max()
 
 
@@ -40,6 +43,18 @@ def random_problem(
     return Problem(*(np.broadcast_to(x, (horizon, *x.shape[1:])) for x in tables), terminal)
 
 
+def allowed_at(problem, h):
+    return np.broadcast_to(problem.allowed, problem.rewards.shape)[h]
+
+
+def with_masks(problem, seed, varies=False):
+    """About half of the actions are barred, and at least one is left in every state."""
+    horizon, states, actions = problem.rewards.shape
+    draws = np.random.default_rng(seed).random((horizon if varies else 1, states, actions))
+    allowed = (draws > 0.5) | (draws == draws.max(-1, keepdims=True))
+    return problem._replace(allowed=np.broadcast_to(allowed, problem.rewards.shape))
+
+
 def random_episodes(problem, count, seed):
     """(obs, actions, rewards, terminated) of a uniformly random policy from random states."""
     rng = np.random.default_rng(seed)
@@ -48,6 +63,8 @@ def random_episodes(problem, count, seed):
     for _ in range(count):
         obs, taken = [rng.integers(np.sum(~problem.terminal))], rng.integers(actions, size=horizon)
         for h in range(horizon):
+            while not allowed_at(problem, h)[obs[h], taken[h]]:
+                taken[h] = rng.integers(actions)
             obs.append(rng.choice(states, p=problem.transitions[h, obs[h], taken[h]]))
         obs = np.array(obs)
         rewards = problem.rewards[np.arange(horizon), obs[:-1], taken]
@@ -99,8 +116,9 @@ def lsvi(problem, episodes, beta, ridge, *, clip="range", shared=False, discount
             "horizon": (-np.inf, horizon),
             "none": (-np.inf, np.inf),
         }
-        q.append(np.clip(fit + backup * beta * width, *bounds[clip]))
-        scores.append(fit + beta * width)
+        barred = np.where(allowed_at(problem, h), 0, -np.inf)
+        q.append(np.clip(fit + backup * beta * width, *bounds[clip]) + barred)
+        scores.append(fit + beta * width + barred)
         values = q[-1].max(axis=1)
     return np.array(q[::-1]), np.array(scores[::-1])
 
@@ -110,7 +128,8 @@ def first_values(problem, policy=None):
     values = np.zeros(len(problem.terminal))
     for h in reversed(range(len(problem.rewards))):
         q = problem.rewards[h] + problem.transitions[h] @ np.where(problem.terminal, 0, values)
-        values = q.max(axis=1) if policy is None else (policy[h] * q).sum(axis=1)
+        best = q.max(axis=1, where=allowed_at(problem, h), initial=-np.inf)
+        values = best if policy is None else (policy[h] * q).sum(axis=1)
     return values
 
 

@@ -58,7 +58,7 @@ class Trail(eqx.Module):
     def measure(self, memory, agent, env, planned, episode, observed):
         for part in (*episode.obs, *episode.actions):
             memory = memory * np.uint32(1_000_003) + part.astype(np.uint32)
-        figure = observed.paid if isinstance(observed, Tally) else observed.gram.log_det[0]
+        figure = observed.paid if isinstance(observed, Tally) else observed.data.gram.log_det[0]
         return memory, {"trail": memory, "figure": figure}
 
 

@@ -44,7 +44,7 @@ def errors(agent, ridge, features, visited, rewards):
     visits, paid = (np.bincount(visited, w, STATES) for w in (None, rewards))
     design, targets = features * np.sqrt(visits)[:, None], paid / np.sqrt(np.maximum(visits, 1))
     fit, width = reference.ridge_fit(design, targets, ridge, features)
-    fresh = np.linalg.norm(features @ np.asarray(state.gram.root, np.float64)[0].T, axis=1)
+    fresh = np.linalg.norm(features @ np.asarray(state.data.gram.root, np.float64)[0].T, axis=1)
     widths = np.stack([table(agent, state, "widths").ravel(), fresh])
     return np.abs(widths / width - 1), np.abs(table(agent, state, "scores").ravel() - fit)
 

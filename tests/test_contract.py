@@ -1,5 +1,6 @@
 """What every agent promises, whatever its rule."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,10 +42,6 @@ def eager_episode(agent, env, state, key):
     return agent.observe(state, jlsvi.Episode(obs, actions, rewards)), actions
 
 
-def layout(tree):
-    return jax.tree.map(lambda x: (x.shape, x.dtype), tree)
-
-
 @pytest.mark.parametrize("name", NAMED)
 def test_eager_jit_and_vmap_agree(name, x64):
     agent, env = NAMED[name](), small_env()
@@ -65,7 +62,7 @@ def test_eager_jit_and_vmap_agree(name, x64):
         for k in range(EPISODES):
             state, taken = eager_episode(agent, env, state, jax.random.fold_in(seeds[seed], k))
             assert taken == list(np.asarray(actions)[seed, k])
-        assert layout(state) == layout(first)
+        chex.assert_trees_all_equal_shapes_and_dtypes(state, first)
         assert_close(
             agent.q_values(agent.plan(state, seeds[seed]), 0, 1), np.asarray(q)[seed], 1e-8
         )

@@ -11,6 +11,8 @@ from helpers import require_gymnax
 
 import jlsvi
 
+pytestmark = pytest.mark.rounded
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -49,7 +49,7 @@ def test_closed_loop_is_greedy_and_its_regret_is_exact(dim, ridge, tolerance):
     start = np.append(np.full(4, 0.25), np.zeros(9))
     env = env_of(problem, start=start, max_successors=2)
     out = jlsvi.run(jlsvi.lsvi_ucb(0.2, ridge), env, jax.random.key(3), 60, record=True)
-    assert isinstance(out.state.memory, Flows if dim else Successors)
+    assert isinstance(out.state.data.memory, Flows if dim else Successors)
     episodes = list(zip(*jax.tree.map(np.asarray, out.episodes), strict=True))
     best, regret = reference.first_values(problem), np.asarray(out.regret)
     for k, episode in enumerate(episodes):
@@ -101,7 +101,7 @@ def test_every_gram_and_memory_form_agrees(memory, form, shared):
     everywhere = np.arange(7, dtype=np.int32)
 
     state = taught(agent, spec, episodes, capacity=70)
-    assert isinstance(state.memory, memory)
+    assert isinstance(state.data.memory, memory)
     assert_close(table(agent, state, observations=everywhere), expected)
 
     rows = np.random.default_rng(0).permutation(reference.transitions_of(episodes))
@@ -128,7 +128,7 @@ def test_replay_is_chosen_for_many_states_and_agrees():
     problem = reference.random_problem(7, 50, 2, 3, 3, varies=True)
     episodes, agent = reference.random_episodes(problem, 12, 0), jlsvi.lsvi_ucb(0.3, 1e-3)
     state = taught(agent, env_of(problem).spec, episodes, capacity=12)
-    assert isinstance(state.memory, Replay)
+    assert isinstance(state.data.memory, Replay)
     assert_close(table(agent, state), reference.lsvi(problem, episodes, 0.3, 1e-3)[0])
 
 
@@ -170,7 +170,7 @@ def test_run_grows_a_replay_memory_to_carry_on():
     agent, env, key = jlsvi.lsvi_ucb(0.3, 1e-3), env_of(problem), jax.random.key(0)
     first = jlsvi.run(agent, env, key, 20, regret=False, record=True)
     second = jlsvi.run(agent, env, key, 20, regret=False, record=True, state=first.state)
-    assert isinstance(second.state.memory, Replay)
+    assert isinstance(second.state.data.memory, Replay)
     assert (int(second.status), int(second.state.episodes)) == (0, 40)
     parts = [jax.tree.map(np.asarray, out.episodes) for out in (first, second)]
     episodes = [episode for part in parts for episode in zip(*part, strict=True)]

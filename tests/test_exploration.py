@@ -41,6 +41,7 @@ def test_the_default_bonus_follows_its_formula(states, dim, capacity, shared):
         sigma = max(sigma, np.sqrt(max(unexplained, 0) / (1 + len(design) - directions)))
         s, m = sigma / 3 ** (1 / 3), max(directions, 1)
         stake = best + min(high - best, 2 * best + (high - best) / (1 + 25 / m / 3))
+        stake = min(stake, high + sigma)
         luck = 1.2 * stake * pooled**0.75 / (3 * m ** (2 / 3))
         doubt = (1 + 25 * pooled / m) ** 0.25 * (0.6 * s + luck)
         bonus = 0.9 * s * np.minimum(width, 1) + doubt * width**2

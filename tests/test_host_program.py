@@ -35,7 +35,7 @@ def fit(state):
 
 
 def assert_same_learning(state, other):
-    learned = [(s.gram, s.rewards, s.memory) for s in (state, other)]
+    learned = [(s.data.gram, s.data.rewards, s.data.memory) for s in (state, other)]
     jax.tree.map(np.testing.assert_array_equal, *learned)
 
 
@@ -61,7 +61,7 @@ def test_steps_after_the_end_add_nothing(padding, end, observe):
     )
     state = observe(fresh(), junk)
     assert state.status == 0
-    assert state.memory.sizes.tolist() == [1, 0, 0]
+    assert state.data.memory.sizes.tolist() == [1, 0, 0]
     assert_same_learning(state, AGENT.observe(fresh(), ended))
 
 
@@ -81,7 +81,7 @@ def test_an_action_out_of_range_is_an_error_or_a_status(action):
         AGENT.observe(fresh(), bad)
     state = observe_traced(fresh(), bad)
     assert state.status == Status.OUT_OF_RANGE
-    assert state.memory.sizes.tolist() == [1, 0, 1]
+    assert state.data.memory.sizes.tolist() == [1, 0, 1]
 
 
 def test_continuous_actions_are_refused():
@@ -134,11 +134,11 @@ def test_the_state_stays_float64_and_the_host_float32():
 
     (state, obs), seen = jax.vmap(jax.jit(host), (None, 0))(fresh(), jnp.array([0.1, 0.7]))
     assert [x.dtype.name for x in (obs, *seen)] == ["float32", "int32", "float32", "float32"]
-    learned = jax.tree.leaves((state.gram, state.rewards, state.memory, state.plan))
+    learned = jax.tree.leaves((state.data.gram, state.data.rewards, state.data.memory, state.plan))
     assert {x.dtype.name for x in learned if x.dtype.kind == "f"} == {"float64"}
     # The product of two float32 numbers is exact only in float64.
     paid = np.float64(np.float32([0.1, 0.7])) * np.asarray(seen[1])[:, 0]
-    np.testing.assert_array_equal(np.asarray(state.rewards)[:, 0].sum(axis=(1, 2)), paid)
+    np.testing.assert_array_equal(np.asarray(state.data.rewards)[:, 0].sum(axis=(1, 2)), paid)
 
 
 def test_settings_survive_a_run_and_an_exception(x64):

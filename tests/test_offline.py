@@ -41,7 +41,7 @@ def test_fit_equals_observing_one_by_one_and_carries_on(form, shared):
     everywhere, key = np.arange(8, dtype=np.int32), jax.random.key(0)
     online = taught(agent, spec, episodes[:30], capacity=40)
     offline = jlsvi.fit(agent, spec, episodes[:30], capacity=40)
-    assert_close(offline.gram.log_det, online.gram.log_det)
+    assert_close(offline.data.gram.log_det, online.data.gram.log_det)
     for episode in episodes[30:]:
         assert_close(*(table(agent, x, "scores", everywhere) for x in (offline, online)))
         online, offline = (agent.plan(agent.observe(x, episode), key) for x in (online, offline))
@@ -60,7 +60,9 @@ def test_fit_is_exact_on_rank_deficient_features_at_the_default_ridge():
 def test_fit_gives_langevin_its_matrix():
     problem, spec = spec_of("dense")
     episodes, agent = logged(problem), jlsvi.lmc_lsvi()
-    assert_close(jlsvi.fit(agent, spec, episodes).matrix, taught(agent, spec, episodes).matrix)
+    assert_close(
+        jlsvi.fit(agent, spec, episodes).data.matrix, taught(agent, spec, episodes).data.matrix
+    )
 
 
 def test_fit_feeds_any_other_agent_one_by_one():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from helpers import require_gymnax
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.rounded]
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 
@@ -33,7 +33,7 @@ def test_parallel_gymnax(script):
     variables, _ = script("parallel_gymnax.py")
     falls, state = np.asarray(variables["falls"]), variables["state"]
     assert falls[-3:].sum() < falls[0] / 4
-    assert state.memory.sizes.tolist() == [64 * 10 * 25]
+    assert state.data.memory.sizes.tolist() == [64 * 10 * 25]
 
 
 def test_frozen_network(script):

@@ -37,7 +37,7 @@ def test_a_stored_state_answers_as_it_did_and_carries_on(folder, name):
     if name in NUMERIC:
         assert_close(scores(agent, carried_on), scores(agent, expected), tolerance)
     else:
-        assert_close(carried_on.rewards, expected.rewards)
+        assert_close(carried_on.data.rewards, expected.data.rewards)
         assert np.isfinite(scores(agent, carried_on)).all()
 
 

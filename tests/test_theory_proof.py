@@ -29,10 +29,10 @@ DETERMINISTIC = [
 CONSEQUENCES = ["optimism", "recursion", "regret", "decomposition"]
 PARTS = {
     "weights": lambda states: states[0].plan.weights,
-    "widths": lambda states: states[0].plan.widths,
-    "flows": lambda states: states[0].memory.flows,
-    "log_det": lambda states: states[1].gram.log_det,
-    "root": lambda states: states[1].gram.root,
+    "widths": lambda states: states[0].data.widths.table,
+    "flows": lambda states: states[0].data.memory.flows,
+    "log_det": lambda states: states[1].data.gram.log_det,
+    "root": lambda states: states[1].data.gram.root,
 }
 
 

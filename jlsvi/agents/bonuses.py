@@ -7,9 +7,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jlsvi.agents.experience import experience
-from jlsvi.agents.exploration import Exploration, Regression, Step
+from jlsvi.agents.exploration import Exploration, Step
 from jlsvi.agents.lsvi import LSVI
 from jlsvi.core import checks
+from jlsvi.regression.solving import Regression
 
 
 class Optimism(NamedTuple):
@@ -45,7 +46,15 @@ def _noise(regression: Regression, step: Step, later_noise: Array) -> Array:
 
 
 class Bonus(WidthRule):
-    """Adds a bonus to what is backed up and acted on. `lsvi_ucb` gives the default's formula."""
+    """The rule of `lsvi_ucb`, for your own to build on: it adds `bonus(width, step)` to the fit.
+
+    Example:
+        >>> import jlsvi
+        >>> class Halved(jlsvi.Bonus):
+        ...     def bonus(self, width, step):
+        ...         return super().bonus(width, step) / 2
+        >>> agent = jlsvi.lsvi(Halved())
+    """
 
     def initial_notes(self, weights: Array) -> Any:
         return Optimism(0.0, 0.0, 0.0) if self.beta is None else None
@@ -55,10 +64,11 @@ class Bonus(WidthRule):
             return super().weights(regression, step)
         sigma, H = _noise(regression, step, regression.later_notes.spread), step.horizon
         m, visits, stake = experience(regression, step)
-        pooled, noise = regression.pooled_steps, sigma / H ** (1 / 3)
+        pooled, noise = step.pooled, sigma / H ** (1 / 3)
+        stake = jnp.minimum(stake, step.reward_scale + sigma)  # noise inflates the best reward
         luck = 1.2 * stake * pooled**0.75 / (H * jnp.cbrt(m * m))
         doubt = jnp.sqrt(jnp.sqrt(visits)) * (0.6 * noise + luck)
-        return regression.refined[None], Optimism(sigma, 0.9 * noise, doubt)
+        return regression.refined, Optimism(sigma, 0.9 * noise, doubt)
 
     def bonus(self, width: Array, step: Step) -> Array:
         """The size of the bonus."""
@@ -88,7 +98,7 @@ class Penalty(WidthRule):
     def weights(self, regression: Regression, step: Step) -> tuple[Array, Any]:
         if self.beta is not None:
             return super().weights(regression, step)
-        return regression.refined[None], _noise(regression, step, regression.later_notes)
+        return regression.refined, _noise(regression, step, regression.later_notes)
 
     def penalty(self, width: Array, step: Step) -> Array:
         """The size of the penalty."""
@@ -125,7 +135,7 @@ def lsvi_ucb(beta: ArrayLike | None = None, ridge: ArrayLike | None = None, **op
             pay; m counts the directions that have data, and n the visits to each; and p is H if the
             steps share a design, and else 1. As n grows, whatever looks poor is tried again.
         ridge: λ. By default each column has its own, 1e-6 times its squared size.
-        **options: `clip`, `ties`, `shared`, `discount`, `switch` and `dtype`; see `jlsvi.lsvi`.
+        **options: Those of `jlsvi.lsvi`, such as `shared`, `switch` and `memory`.
 
     Example:
         >>> import jax, jlsvi

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi.agents.exploration import Regression, Step
+from jlsvi.agents.exploration import Step
+from jlsvi.regression.solving import Regression
 
 # After this many episodes for each direction, half of the stated range's promise is still believed.
 ROUNDS_TO_DOUBT = 3.0
@@ -23,8 +24,8 @@ class Experience(NamedTuple):
 
 def experience(regression: Regression, step: Step) -> Experience:
     """A reward that is stated but has never been seen counts for less and less."""
-    directions = jnp.maximum(regression.directions, 1)
+    directions = jnp.maximum(regression.gram.directions, 1)
     rounds = step.episodes.astype(directions.dtype) / directions
     believed = LASTING_PROMISE * step.reward_size + step.headroom / (1 + rounds / ROUNDS_TO_DOUBT)
     stake = step.reward_size + jnp.minimum(step.headroom, believed)
-    return Experience(directions, 1 + rounds * regression.pooled_steps, stake)
+    return Experience(directions, 1 + rounds * step.pooled, stake)

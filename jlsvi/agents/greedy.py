@@ -17,30 +17,42 @@ TIE_TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
 MAX_STRETCH = {"float64": 1e3, "float32": 10.0}
 
 
-def clip_bounds(clip: str, spec: Spec, discount: Array) -> tuple[Array, Array]:
-    """The lowest and the highest value allowed at each step, `[H]`."""
-    unbounded = jnp.full(spec.horizon, jnp.inf, spec.dtype)
-    if clip == "none":
-        return -unbounded, unbounded
-    if clip == "horizon":
-        return -unbounded, jnp.full_like(unbounded, spec.horizon)
-    steps_left = jnp.cumsum(discount ** indices(spec.horizon).astype(spec.dtype))[::-1]
-    low, high = spec.reward_range
+def clip_bounds(
+    clip: str, spec: Spec, discount: Array, stationary: bool = False
+) -> tuple[Array, Array]:
+    """The lowest and the highest value allowed at each step, `[H]`, or `[1]` if `stationary`."""
+    if stationary:
+        steps_left = horizon = 1 / (1 - discount[None])
+    else:
+        steps_left = jnp.cumsum(discount ** indices(spec.horizon).astype(spec.dtype))[::-1]
+        horizon = jnp.full_like(steps_left, spec.horizon)
+    unbounded, (low, high) = jnp.full_like(horizon, jnp.inf), spec.reward_range
+    if clip != "range":
+        return -unbounded, unbounded if clip == "none" else horizon
     # An episode may also end after this one step.
     return jnp.minimum(low, low * steps_left), jnp.maximum(high, high * steps_left)
 
 
+def masked(values: Array, allowed: Array | None) -> Array:
+    """With the lowest finite number where an action is not allowed: 0 times it is still 0."""
+    return values if allowed is None else jnp.where(allowed, values, jnp.finfo(values.dtype).min)
+
+
 def tie_scale(stated_span: Array, reward_size: Array) -> Array:
-    """The scale of the rewards, for `best_actions`."""
+    """The scale of the rewards, for `greedy_odds`."""
     return jnp.minimum(stated_span, MAX_STRETCH[reward_size.dtype.name] * reward_size)
 
 
-def best_actions(values: Array, reward_scale: Array, first: bool = False) -> Array:
-    """1 at each of the best actions along axis 0, or only at the first of them, and else 0."""
+def greedy_odds(
+    scores: Array, clipped: Array, allowed: Array | None, reward_scale: Array, ties: str
+) -> Array:
+    """1 at each action along axis 0 that a greedy agent may take, and else 0."""
+    # Clipping keeps the order, so the best unclipped score is among the best Q.
+    values = masked(scores if ties == "score" else clipped, allowed)
     top = largest(values)
     slack = TIE_TOLERANCE[values.dtype.name] * jnp.maximum(jnp.abs(top), reward_scale)
     best = at_least(values, top - slack)
-    if not first:
+    if ties != "first":
         return best
     actions = indices(len(values)).reshape(-1, *[1] * (values.ndim - 1))
     return best * (actions == first_true(best > 0)[None])

@@ -1,89 +1,88 @@
-"""The state of an LSVI agent before any data, and which forms it takes."""
+"""The state of an LSVI agent before any data."""
 
 import functools
-from typing import TYPE_CHECKING
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi.agents.backward import StepValues, first_notes
-from jlsvi.agents.exploration import Residuals
+from jlsvi.agents.backward import first_notes
 from jlsvi.agents.rewards import RewardTally
-from jlsvi.agents.state import Drift, Plan, State, ridge_matrix
+from jlsvi.agents.settings import Settings
+from jlsvi.agents.state import Plan, State
+from jlsvi.agents.values import Values, step_of
+from jlsvi.core.feature_maps import Sites
 from jlsvi.core.spec import Spec
-from jlsvi.kernels.precision import float64_scope, floats, rounding_carrier
-from jlsvi.regression import gram as grams
-from jlsvi.regression import memory as memories
-from jlsvi.regression.ridge import RELATIVE_RIDGE, first_units
+from jlsvi.kernels.precision import astype, float64_scope
+from jlsvi.regression.data import Data
+from jlsvi.regression.memory import Needs
 
-if TYPE_CHECKING:
-    from jlsvi.agents.lsvi import LSVI
+
+def needs_of(agent: Settings, spec: Spec, capacity: int | None = None) -> Needs:
+    """What the agent asks of its regressions, as far as its rule's properties say."""
+    rule = agent.exploration
+    if rule.needs_residuals and not rule.targets[0]:
+        raise ValueError("a rule that needs_residuals must have the reward in its first target")
+    return Needs(
+        designs=1 if agent.shared else spec.horizon,
+        capacity=capacity,
+        bound=agent.memory,
+        widths=rule.needs_widths,
+        lowers_widths=not agent.shared and agent.switch is None,
+        residuals=rule.needs_residuals,
+        matrix=rule.needs_matrix,
+        observations=rule.needs_observations,
+        every_state=False,
+        weighs=False,
+    )
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def initial_state(agent: "LSVI", spec: Spec, capacity: int | None) -> State:
+def initial_state(agent: Settings, spec: Spec, capacity: int | None) -> State:
     """See `LSVI.init`."""
     if agent.shared:
         spec.check_sharing()
     zero = jnp.zeros((), np.int32)
-    code = spec.encode(zero, spec.obs)
+    example = spec.site(zero, spec.obs)
     with float64_scope():
-        form, rule = spec.features.form, agent.exploration
-        designs = 1 if agent.shared else spec.horizon
-        size = spec.num_states if spec.num_states and form == "one_hot" else len(code)
-        shape = (size,) if form == "dense" else (spec.num_actions, size)
-        ridge = floats(
-            RELATIVE_RIDGE[agent.dtype] if agent.ridge is None else agent.ridge, spec.dtype
-        )
-        units = first_units(spec, code) if agent.ridge is None else None
-        gram = grams.empty(form, designs, shape, ridge, units)
-        memory = memories.empty(spec, designs, shape, code, capacity, rule.needs_residuals)
-        rewards = jnp.zeros((designs, *shape), spec.dtype)
-        notes = first_notes(agent, rewards[0])
+        agent = astype(agent, agent.dtype)
+        zeros = jnp.zeros((spec.num_actions, spec.num_states or 1), spec.dtype)
+        table = astype(agent.exploration.initial_table(zeros), spec.dtype)
+        needs = needs_of(agent, spec, capacity)._replace(every_state=table is not None)
+        state = _blank(agent, spec, example, table, needs)
+        # Only by asking the rule is it known whether it weighs transitions.
+        values = Values.planned(agent, state, zero, example, None)
+        if agent.exploration.transition_weights(values.fit, values.width, values.step) is None:
+            return state
+        return _blank(agent, spec, example, table, needs._replace(weighs=True))
 
-        def for_each_step(leaf: Array) -> Array:
-            return jnp.broadcast_to(leaf, (spec.horizon, *jnp.shape(leaf)))
 
-        plan = Plan(
-            weights=rewards,
-            notes=jax.tree.map(for_each_step, notes),
-            widths=memory.blank_widths(spec) if rule.needs_widths else None,
-            gram=gram if rule.needs_widths and isinstance(memory, memories.Replay) else None,
-            low=jnp.full(spec.horizon, -jnp.inf, spec.dtype),
-            high=jnp.full(spec.horizon, jnp.inf, spec.dtype),
-            key_data=jnp.zeros(2, np.uint32),
-            episodes=zero,
-            log_det=jnp.full(designs, -jnp.inf, spec.dtype),
-            serial=zero,
-            reward_size=jnp.zeros((), spec.dtype),
-            headroom=jnp.zeros((), spec.dtype),
-        )
+def _blank(agent: Settings, spec: Spec, example: Sites, table: Any, needs: Needs) -> State:
+    data, zero = Data.empty(spec, example, agent.ridge, needs), jnp.zeros((), np.int32)
+    notes, rule = first_notes(agent, data.rewards[0]), agent.exploration
 
-        drift, lowers_widths = None, rule.needs_widths and agent.plans_after_each_update
-        if lowers_widths and isinstance(gram, grams.Factored):
-            never_filled = jnp.full(designs, jnp.inf, spec.dtype)
-            drift = Drift(rewards, jnp.zeros(designs, np.int32), gram, never_filled)
-        residuals = Residuals(gram.log_det, gram.log_det) if rule.needs_residuals else None
-        state = State(
-            spec=spec,
-            gram=gram,
-            directions=gram.log_det,
-            rewards=rewards,
-            rewards_lost=rounding_carrier(rewards),
-            paid=RewardTally.empty(spec.dtype),
-            residuals=residuals,
-            matrix=ridge_matrix(gram) if rule.needs_matrix else None,
-            memory=memory,
-            drift=drift,
-            plan=plan,
-            episodes=zero,
-            status=zero,
-        )
+    def each_step(leaf: Any) -> Array:
+        return jnp.broadcast_to(leaf, (1 if agent.stationary else spec.horizon, *jnp.shape(leaf)))
 
-        # Only the rule knows how many weight vectors it keeps.
-        regression = state.regression(zero, memory.nothing_ahead(rewards[0]), notes)
-        weights, _ = rule.weights(regression, StepValues.of(agent, spec, plan, zero).step)
-        weights = for_each_step(jnp.zeros(weights.shape, spec.dtype))
-        return state._replace(plan=plan._replace(weights=weights))
+    plan = Plan(
+        weights=data.rewards,
+        notes=jax.tree.map(each_step, notes),
+        tables=jax.tree.map(each_step, table),
+        low=each_step(jnp.full((), -jnp.inf, spec.dtype)),
+        high=each_step(jnp.full((), jnp.inf, spec.dtype)),
+        key_data=jnp.zeros(2, np.uint32),
+        episodes=zero,
+        log_det=jnp.full(needs.designs, -jnp.inf, spec.dtype),
+        serial=zero,
+        reward_size=jnp.zeros((), spec.dtype),
+        headroom=jnp.zeros((), spec.dtype),
+    )
+    state = State(spec, data, RewardTally.empty(spec.dtype), plan, zero, zero)
+    # Only the rule knows how many weight vectors it keeps.
+    regression = data.regress(zero, data.nothing_ahead(len(rule.targets)), rule.targets, notes)
+    weights, _ = rule.weights(regression, step_of(agent, state, zero))
+    return state._replace(
+        plan=plan._replace(weights=each_step(jnp.zeros(weights.shape, spec.dtype)))
+    )

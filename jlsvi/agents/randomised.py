@@ -9,11 +9,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jlsvi.agents.experience import experience
-from jlsvi.agents.exploration import Exploration, Regression, Step
+from jlsvi.agents.exploration import Exploration, Step
 from jlsvi.agents.lsvi import LSVI
 from jlsvi.core import checks
 from jlsvi.kernels.precision import normal
 from jlsvi.kernels.reductions import weighted_sum
+from jlsvi.regression.solving import Regression
 
 # The default σ of a bandit's drawn weights, in units of what one step may pay.
 RELATIVE_SIGMA = 0.4
@@ -43,7 +44,8 @@ class Dithering(Randomised):
         self.epsilon = checks.fraction("epsilon", epsilon)
 
     def odds(self, best: Array, scores: Array, step: Step) -> Array:
-        share_best = weighted_sum(best, best) / len(best)
+        allowed = step.allowed.astype(best.dtype)
+        share_best = weighted_sum(best, best) / weighted_sum(allowed, allowed)
         return (1 - self.epsilon) * best + self.epsilon * share_best[None]
 
 

@@ -1,6 +1,5 @@
 """UCRL-VTR: optimistic planning in a linear mixture MDP, fitted by value-targeted regression."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -11,14 +10,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jlsvi.agents.greedy import TIES, best_actions, clip_bounds, draw_action
-from jlsvi.core import checks, data
-from jlsvi.core.data import Episode, Steps
+from jlsvi.agents.greedy import TIES, clip_bounds, greedy_odds, masked
+from jlsvi.agents.protocol import Abilities
+from jlsvi.agents.queries import Answers, Queries, with_ridge
+from jlsvi.core import checks
+from jlsvi.core.episodes import Episode, Transitions, from_episodes
+from jlsvi.core.feature_maps import Sites
+from jlsvi.core.samples import encode, zero_unless
 from jlsvi.core.spec import Spec
-from jlsvi.core.status import Status
+from jlsvi.core.status import Status, warn_of_new
 from jlsvi.kernels.batching import at, at_step, read
 from jlsvi.kernels.precision import astype, dot, float64_scope, floats, indices
-from jlsvi.kernels.pytree import Module
 from jlsvi.kernels.reductions import largest
 from jlsvi.regression import gram as grams
 
@@ -27,7 +29,7 @@ MAX_GRAM_BYTES = 2**30
 
 
 class State(NamedTuple):
-    """The state of UCRL-VTR. `theta` and `status` are public, and the rest is the agent's own.
+    """The state of UCRL-VTR. `theta`, `episodes` and `status` are public.
 
     There are D regressions: 1, or H − 1 for a tabular mixture whose dynamics depend on the step.
     Their weights are `[d]` with kernels, and else `[A·S, S]`: one block for each action and state.
@@ -40,10 +42,16 @@ class State(NamedTuple):
     log_odds: Array  # log(1/δ)
     scores: Array  # [H, A, S], the plan's unclipped action values
     values: Array  # [H, S], the plan's V, in units of the reward scale
+    episodes: Array
     status: Array
 
+    @property
+    def plans(self) -> int:
+        """There has been at least one, in `init`."""
+        return 1
 
-class UCRLVTR(Module):
+
+class UCRLVTR(Queries):
     """UCRL-VTR of Ayoub, Jia, Szepesvári, Wang and Yang (2020); `jlsvi.ucrl_vtr` is this class.
 
     It knows the mean rewards r and the kernels P_j, and learns the θ of P = Σθ_j·P_j. With
@@ -127,23 +135,36 @@ class UCRLVTR(Module):
 
     def plan(self, state: State, key: Array) -> State:
         """The backward pass. Call it after `observe` and before `act`. It draws nothing."""
-        return self._plan(_checked(state))
-
-    def q_values(self, state: State, h: ArrayLike, obs: ArrayLike) -> Array:
-        """The clipped optimistic values `[A]` at step `h`, which counts from 0."""
-        return self._ask("q_values", state, h, obs)
-
-    def policy(self, state: State, h: ArrayLike, obs: ArrayLike) -> Array:
-        """The probability `[A]` with which `act` takes each action."""
-        return self._ask("policy", state, h, obs)
-
-    def act(self, state: State, h: ArrayLike, obs: ArrayLike, key: Array) -> Array:
-        """An int32 action, drawn from `policy`."""
-        return self._ask("act", state, h, obs, key)
+        self.check_state(state)
+        return self._plan(state)
 
     def observe(self, state: State, episode: Episode) -> State:
         """Learns from one episode, with the values of the current plan as targets."""
-        return _learn(state, data.from_episode(_checked(state).spec, episode))
+        self.check_state(state)
+        learned = _learn(state, from_episodes(state.spec, episode))
+        warn_of_new(learned.status, state.status)
+        return learned
+
+    @property
+    def abilities(self) -> Abilities:
+        """See `jlsvi.agents.Abilities`."""
+        if type(self) is not UCRLVTR:
+            return Abilities()
+        return Abilities(keeps_spec=True, policy=self._unrounded_policy, resume=self._resume)
+
+    def check_state(self, state: State) -> None:
+        if not isinstance(state, State):
+            raise ValueError(f"state must come from agent.init, but is a {type(state).__name__}")
+        if state.theta.dtype != np.float64:
+            raise ValueError(
+                "the state has become float32; keep it in JAX arrays, outside jnp calls"
+            )
+        if state.values.ndim > 2:
+            raise ValueError("the state is a batch of states; call the agent under jax.vmap")
+
+    def _resume(self, state: State, episodes: int) -> State:
+        self.check_state(state)
+        return with_ridge(state, state.gram, self.ridge)
 
     @jax.jit
     @float64_scope()
@@ -154,8 +175,8 @@ class UCRLVTR(Module):
         )
         log_odds = log_episodes if agent.delta is None else -jnp.log(agent.delta)
         zeros, no_plan = jnp.zeros((designs, *shape)), jnp.zeros(())
-        state = State(spec, gram, zeros, zeros, log_odds, no_plan, no_plan, jnp.zeros((), np.int32))
-        return agent._plan(state)
+        zero = jnp.zeros((), np.int32)
+        return agent._plan(State(spec, gram, zeros, zeros, log_odds, no_plan, no_plan, zero, zero))
 
     @jax.jit
     @float64_scope()
@@ -165,7 +186,8 @@ class UCRLVTR(Module):
         radii, (low, high) = agent._radii(state), agent._bounds(spec)
 
         def best(scores: Array, h: Any) -> Array:
-            return jnp.clip(largest(scores), read(low, h), read(high, h)) / spec.reward_scale
+            top = largest(masked(scores, spec.all_sites(h).allowed))
+            return jnp.clip(top, read(low, h), read(high, h)) / spec.reward_scale
 
         def back_up(values: Array, h: Array) -> tuple[Array, tuple[Array, Array]]:
             gram, theta = at((state.gram, state.theta), 0 if len(state.theta) == 1 else h)
@@ -200,22 +222,11 @@ class UCRLVTR(Module):
             return low, high
         return jnp.full_like(low, low[0]), jnp.full_like(high, high[0])
 
-    def _ask(self, what: str, state: State, h: Any, obs: Any, key: Array | None = None) -> Array:
-        checks.shape("h", h, {"one step": ()})
-        h = checks.index("h", h, _checked(state).spec.horizon)
-        return self._answer(what, state, h, state.spec.check_obs("obs", obs, ()), key)
-
-    @functools.partial(jax.jit, static_argnums=1)
-    @float64_scope()
-    def _answer(self, what: str, state: State, h: Array, obs: Array, key: Array) -> Array:
-        spec, scores = state.spec, read(state.scores, (h, slice(None), obs))
+    def _answers(self, state: State, h: Array, site: Sites) -> Answers:
+        spec, scores = state.spec, read(state.scores, (h, slice(None), site.obs))
         clipped = jnp.clip(scores, *at(self._bounds(spec), h))
-        ranked = scores if self.ties == "score" else clipped
-        odds = best_actions(ranked, spec.reward_scale, first=self.ties == "first")
-        if what == "act":
-            return draw_action(odds, key)
-        answer = clipped if what == "q_values" else odds / jnp.sum(odds)
-        return jnp.where(spec.contains(h, obs), answer, jnp.nan)
+        odds = greedy_odds(scores, clipped, site.allowed, spec.reward_scale, self.ties)
+        return Answers(clipped, scores, None, odds)
 
 
 ucrl_vtr = UCRLVTR
@@ -229,46 +240,29 @@ def _sizes(spec: Any) -> tuple[int, tuple[int, ...]]:
     return designs, (spec.num_actions * spec.num_states, spec.num_states)
 
 
-def _checked(state: State) -> State:
-    if not isinstance(state, State):
-        raise ValueError(f"state must come from agent.init, but is a {type(state).__name__}")
-    if state.theta.dtype != np.float64:
-        raise ValueError("the state has become float32; keep it in JAX arrays, outside jnp calls")
-    if state.values.ndim > 2:
-        raise ValueError("the state is a batch of states; call the agent under jax.vmap")
-    return state
-
-
 @jax.jit
-def _learn(state: State, transitions: data.Transitions) -> State:
+def _learn(state: State, transitions: Transitions) -> State:
     spec: Any = state.spec
-    steps, status = data.encode(spec, transitions, shared=len(state.theta) == 1)
+    samples, status = encode(spec, transitions, shared=len(state.theta) == 1)
     with float64_scope():
-        state = state._replace(status=state.status | status)
+        state = state._replace(episodes=state.episodes + 1, status=state.status | status)
         if spec.horizon == 1:
             return state
-        # The last step has X = 0, and teaches nothing.
-        steps, states = jax.tree.map(lambda x: x[:-1], (steps, transitions.obs))
-        states, values = data.zero_unless(steps.live, states), state.values[1:]
-        targets = data.zero_unless(steps.continues, jax.vmap(read)(values, steps.next_state))
+        samples = jax.tree.map(lambda x: x[:-1], samples)  # the last has X = 0, and teaches nothing
+        states, values = samples.here.obs, state.values[1:]
+        targets = zero_unless(samples.continues, jax.vmap(read)(values, samples.next.obs))
         if spec.known.kernels is None:
-            inputs, blocks = values, steps.action * spec.num_states + states
+            inputs, blocks = values, samples.action * spec.num_states + states
         else:
             rows = jax.vmap(lambda h, a, x: at_step(spec.known.kernels, h, slice(None), a, x))
-            inputs = jax.vmap(dot)(rows(indices(len(states)), steps.action, states), values)
+            inputs = jax.vmap(dot)(rows(samples.h, samples.action, states), values)
             inputs, blocks = inputs[..., None], jnp.zeros_like(states)
-        steps = steps._replace(code=inputs, action=blocks, reward=targets).only(steps.live)
-        if len(state.theta) == len(states):
-            return _regress(state, steps._replace(in_order=True))
-        one_by_one = jax.tree.map(lambda x: x[:, None], steps)
-        return lax.scan(lambda state, step: (_regress(state, step), None), state, one_by_one)[0]
-
-
-def _regress(state: State, steps: Steps) -> State:
-    """Adds steps of different regressions, with X as their code and the target as their reward."""
-    gram, _ = state.gram.updated(steps)
-    address = gram.address(steps)
-    moments = state.moments.at[address].add(gram.rows(steps) * steps.reward[:, None])
-    solve = jax.vmap(lambda root, moment: dot(dot(root, moment), root))
-    theta = state.theta.at[address].set(solve(read(gram.root, address), read(moments, address)))
-    return state._replace(gram=gram, moments=moments, theta=theta)
+        # X takes the place of φ.
+        samples = samples._replace(here=samples.here._replace(code=inputs), action=blocks)
+        samples = samples.only(samples.live)._replace(in_order=len(state.theta) > 1 or None)
+        gram, _ = state.gram.added(samples, in_blocks=False)
+        address = gram.address(samples)
+        moments = state.moments.at[address].add(gram.rows(samples) * targets[:, None])
+        solve = jax.vmap(lambda root, moment: dot(dot(root, moment), root))
+        theta = state.theta.at[address].set(solve(read(gram.root, address), read(moments, address)))
+        return state._replace(gram=gram, moments=moments, theta=theta)

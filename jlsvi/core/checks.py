@@ -21,6 +21,21 @@ MAX_ENTRIES = 10**8
 MAX_HORIZON = 10**6
 
 
+class Placed(str):
+    """The name of a log's column, with words for a place in it, such as "row {}"."""
+
+    place: str
+
+    @classmethod
+    def at(cls, name: str, place: str | None) -> str:
+        """`name` itself if there are no such words."""
+        if place is None:
+            return name
+        placed = cls(name)
+        placed.place = place
+        return placed
+
+
 def is_traced(*values: Any) -> bool:
     """Whether any leaf is a tracer, whose value is unknown until run time."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
@@ -76,6 +91,23 @@ def room(entries: int, sizes: str) -> None:
         )
 
 
+def flag(name: str, value: Any) -> bool:
+    """An option that is on or off."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def flags(name: str, values: Any, where: Any = True) -> np.ndarray:
+    """Booleans, from booleans or from 0 and 1. Those outside `where` may be anything."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "iubf":
+        raise ValueError(f"{name} must hold booleans, or 0 and 1, not {array.dtype.name} values")
+    if array.dtype != bool:
+        require(name, array, is_index(array, 2) | ~np.asarray(where), "true or false")
+    return array.astype(bool)
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """One of a few names."""
     if not isinstance(value, str) or value not in options:
@@ -89,15 +121,32 @@ def numbers(name: str, value: Any) -> Any:
     """Finite real numbers in float64: a NumPy array, or a JAX array if they are traced."""
     if not isinstance(value, np.ndarray) and is_traced(value):
         return floats(value)
+    array = reals(name, value)
+    require(name, array, np.isfinite(array), "finite")
+    return array
+
+
+def reals(name: str, value: Any) -> np.ndarray:
+    """A NumPy array in float64, whose entries need not be finite."""
     try:
         array = np.asarray(value)
     except ValueError:
         raise ValueError(f"{name} is ragged; give every row the same length") from None
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype.name} values")
-    array = array.astype(np.float64, copy=False)
-    require(name, array, np.isfinite(array), "finite")
-    return array
+    return array.astype(np.float64, copy=False)
+
+
+def finite(name: str, values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """An array that is finite wherever `where`, which has its leading axes, is true."""
+    if not (good := np.isfinite(values)).all():
+        require(
+            name,
+            values,
+            good | ~where.reshape(*where.shape, *[1] * (good.ndim - where.ndim)),
+            "finite",
+        )
+    return values
 
 
 def number(
@@ -131,10 +180,12 @@ def fraction(name: str, value: Any) -> Array:
 
 
 def require(name: str, values: Any, good: Any, wanted: str) -> None:
-    """Names the first entry of `values` at which `good` is false."""
+    """Names the first entry of `values` at which `good` is false. `name` may be a `Placed`."""
     if not np.all(good):
         where = tuple(int(i) for i in np.argwhere(~np.asarray(good))[0])
         entry = f"{name}{list(where)}" if where else name
+        if isinstance(name, Placed):
+            entry = f"{name.place.format(*where)}: {name}"
         raise ValueError(f"{entry} is {np.asarray(values)[where]:g}, but must be {wanted}")
 
 

@@ -11,7 +11,7 @@ says how to read the code, and picks the form of the Gram matrix:
 Codes of many states are stacked along a last axis, so that one matrix product values them all.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -24,6 +24,14 @@ from jlsvi.kernels.precision import float64_scope
 from jlsvi.kernels.pytree import Module
 
 Form = Literal["dense", "block", "one_hot"]
+
+
+class Sites(NamedTuple):
+    """States at which values are needed. Many run along the last axis of each array."""
+
+    code: Any
+    allowed: Array | None  # [A, N], with at least one action for each; None if all always are
+    obs: Any  # None if a memory has not kept them
 
 
 class FeatureMap(Module):
@@ -55,6 +63,10 @@ class OneHot(FeatureMap):
     """One feature for each state and action: the tabular case."""
 
     form: Form = eqx.field(default="one_hot", static=True)
+
+    @property
+    def stationary(self) -> bool:
+        return True
 
     def encode(self, h: Array, obs: Array, num_actions: int) -> Array:
         return obs

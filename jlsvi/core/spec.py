@@ -10,8 +10,8 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jlsvi.core import checks
-from jlsvi.core.feature_functions import Function, from_callable
-from jlsvi.core.feature_maps import FeatureMap, OneHot, Table
+from jlsvi.core.feature_functions import Function, from_callable, per_action
+from jlsvi.core.feature_maps import FeatureMap, OneHot, Sites, Table
 from jlsvi.kernels.precision import astype, float64_scope, floats, indices
 
 
@@ -42,6 +42,8 @@ class Spec(eqx.Module):
         known: The mean rewards and any kernels, for `ucrl_vtr`. Finite environments fill it in.
         steps_differ: Whether the dynamics or rewards are known to depend on the step. If so, agents
             with `shared=True` are refused.
+        allowed: Which actions may be taken: booleans `[S,A]` or `[H,S,A]`, or a function from an
+            observation to booleans `[A]`. Only a terminal state may allow none.
 
     Example:
         >>> import jlsvi
@@ -59,6 +61,7 @@ class Spec(eqx.Module):
     reward_noise: Array
     known: Known | None
     steps_differ: bool = eqx.field(static=True)
+    allowed: FeatureMap | None  # its code is the mask [A]
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class Spec(eqx.Module):
         reward_noise: Any = 0.0,
         known: Known | None = None,
         steps_differ: bool = False,
+        allowed: Any = None,
     ):
         self.known, self.steps_differ = known, bool(steps_differ)
         self.horizon = checks.horizon(horizon)
@@ -84,7 +88,7 @@ class Spec(eqx.Module):
         )
         if num_states is not None:
             num_states = checks.count("num_states", num_states)
-        self.features = _feature_map(features, self.horizon, num_states, self.num_actions)
+        self.features = feature_map(features, self.horizon, num_states, self.num_actions)
         if isinstance(self.features, Table):
             num_states = self.features.by_state.shape[1]
         self.num_states = num_states
@@ -92,6 +96,27 @@ class Spec(eqx.Module):
             raise ValueError("give obs, an example observation, or num_states if they are indices")
         self.obs = jnp.zeros((), np.int32) if num_states else _example(obs)
         jax.eval_shape(lambda: self.features.encode(indices(1)[0], self.obs, self.num_actions))
+        self.allowed = None if allowed is None else self._mask(allowed)
+
+    def _mask(self, allowed: Any) -> FeatureMap:
+        actions, states = self.num_actions, self.num_states
+        if callable(allowed):
+            mask = per_action(allowed)
+            example = jax.eval_shape(lambda: mask.encode(indices(1)[0], self.obs, actions))
+            checks.shape("the result of allowed", example, {"[A]": (actions,)})
+            if states is None:
+                return mask
+            allowed = jax.vmap(allowed)(indices(states))
+        if states is None:
+            raise ValueError("allowed must be a function of the observation, or give num_states")
+        shapes = {"[S,A]": (states, actions), "[H,S,A]": (self.horizon, states, actions)}
+        table = (
+            checks.joined(allowed)
+            if checks.is_traced(allowed)
+            else checks.flags("allowed", allowed)
+        )
+        checks.shape("allowed", table, shapes)
+        return Table(jnp.asarray(table, bool).reshape(-1, states, actions), "block")
 
     @property
     def dtype(self) -> np.dtype:
@@ -112,7 +137,8 @@ class Spec(eqx.Module):
 
     def astype(self, dtype: DTypeLike) -> "Spec":
         """With its numbers in `dtype`. Observations and a user's network keep their own types."""
-        theirs = (self.obs, self.features.arrays if isinstance(self.features, Function) else None)
+        networks = self.features.arrays if isinstance(self.features, Function) else None
+        theirs = (self.obs, self.allowed, networks)
         kept = {id(leaf) for leaf in jax.tree.leaves(theirs)}
         return jax.tree.map(lambda leaf: leaf if id(leaf) in kept else astype(leaf, dtype), self)
 
@@ -126,6 +152,21 @@ class Spec(eqx.Module):
         assert isinstance(self.features, OneHot | Table)
         return self.features.all_codes(h)
 
+    def allowed_at(self, h: Any, obs: Any) -> Array | None:
+        """The mask `[A]` of one observation, if the problem has masks."""
+        if self.allowed is None:
+            return None
+        return self.allowed.encode(h, obs, self.num_actions).astype(bool)
+
+    def site(self, h: Any, obs: Any) -> Sites:
+        """One observation, ready to be valued."""
+        return Sites(self.encode(h, obs), or_any(self.allowed_at(h, obs)), obs)
+
+    def all_sites(self, h: Array) -> Sites:
+        """All states at step `h`, if they are finitely many."""
+        allowed = self.allowed.all_codes(h) if isinstance(self.allowed, Table) else None
+        return Sites(self.all_codes(h), or_any(allowed), indices(self.num_states or 0))
+
     def contains(self, h: Array, obs: Any) -> Array:
         """Whether the step is in range, and the observation too if it is a state index."""
         inside = (h >= 0) & (h < self.horizon)
@@ -138,10 +179,11 @@ class Spec(eqx.Module):
                 "shared=True pools the data of all steps, but this problem's dynamics or rewards "
                 "depend on the step; use shared=False"
             )
-        if isinstance(self.features, Table) and not self.features.stationary:
-            raise ValueError(
-                "shared=True needs the same features at every step; give them as [S,A,d]"
-            )
+        for name, table in ("features", self.features), ("allowed", self.allowed):
+            if isinstance(table, Table) and not table.stationary:
+                raise ValueError(
+                    f"shared=True needs the same {name} at every step; leave their axis H out"
+                )
 
     def check_obs(self, name: str, obs: Any, leading: tuple[int, ...], where: Any = True) -> Any:
         """Observations with `leading` axes, as arrays like the example."""
@@ -163,6 +205,11 @@ class Spec(eqx.Module):
             raise ValueError(f"{name} must have the example's structure, {structure}") from None
 
 
+def or_any(allowed: Array | None) -> Array | None:
+    """A mask `[A, ...]` in which a terminal state, which may allow no action, allows them all."""
+    return None if allowed is None else allowed | ~jnp.any(allowed, axis=0, keepdims=True)
+
+
 def _example(obs: Any) -> Any:
     """A list of numbers is one array, and not a pytree of scalars."""
 
@@ -181,7 +228,8 @@ def _reward_range(pair: Any) -> tuple[Array, Array]:
         return floats(bounds[0]), floats(bounds[1])
 
 
-def _feature_map(features: Any, horizon: int, num_states: int | None, actions: int) -> FeatureMap:
+def feature_map(features: Any, horizon: int, num_states: int | None, actions: int) -> FeatureMap:
+    """A map from any form of `features`. With finitely many states it is tabulated."""
     if features is None or isinstance(features, OneHot):
         if num_states is None:
             raise ValueError("one-hot features need num_states; give it, or give features")

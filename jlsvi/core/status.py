@@ -1,10 +1,14 @@
 """Faults that show only at run time. They are bits of a run's `status`, and never clear."""
 
 import enum
+import warnings
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from jlsvi.core import checks
 
 
 class Status(enum.IntFlag):
@@ -15,6 +19,9 @@ class Status(enum.IntFlag):
     OUT_OF_RANGE = 4
     REWARD_RANGE = 8
     SUCCESSORS_FULL = 16
+    NOT_ALLOWED = 32
+    FOREIGN_STATE = 64
+    UNSETTLED = 128
 
     def explain(self) -> str:
         """Each fault, and its cure."""
@@ -28,7 +35,21 @@ class Status(enum.IntFlag):
 _MEANINGS = {
     Status.NON_FINITE: "a reward, feature or value was NaN or infinite (check their scale)",
     Status.REPLAY_FULL: "the replay memory was full and refused data (raise capacity)",
-    Status.OUT_OF_RANGE: "a step, state or action was out of range and its data was refused",
+    Status.OUT_OF_RANGE: "a step, state or action was out of range, or the agent acted before its "
+    "first plan, and the data was refused",
     Status.REWARD_RANGE: "a reward lay outside reward_range, so the clip is wrong (widen it)",
     Status.SUCCESSORS_FULL: "a state and action had too many successors (raise max_successors)",
+    Status.NOT_ALLOWED: "an action was not allowed, or led to a state that allows none and is not "
+    "terminal, and its data was refused (check allowed)",
+    Status.FOREIGN_STATE: "the state was made with other features or another ridge (start from "
+    "init, or give the old episodes to fit)",
+    Status.UNSETTLED: "the stationary values did not settle (lower discount, or raise ridge)",
 }
+
+
+def warn_of_new(status: Any, before: Any = 0) -> None:
+    """Warns of the bits that `status` has and `before` has not, if their values are known."""
+    if checks.is_traced(status, before):
+        return
+    if (bits := int(status)) and (new := bits & ~int(before)):
+        warnings.warn(f"jlsvi: {Status(new).explain()}", RuntimeWarning, stacklevel=3)

@@ -85,12 +85,16 @@ class FiniteMDP(Module):
     def tables(self) -> tuple[Array, Array]:
         """Dense transitions `[H,S,A,S]` and mean rewards `[H,S,A]`.
 
-        A row of transitions falls short of 1 by the probability that the episode ends.
+        A row of transitions falls short of 1 by the probability that the episode ends. An action
+        that is not allowed has the reward −inf.
         """
         units = jnp.eye(len(self.start), dtype=self.start.dtype)
 
         def one_step(h: Array) -> tuple[Array, Array]:
             to_each = jax.vmap(lambda unit: self.dynamics.expect(h, unit))(units)
-            return to_each.T, at_step(self.mean_rewards, h).T
+            rewards, allowed = at_step(self.mean_rewards, h), self.spec.all_sites(h).allowed
+            return to_each.T, (
+                rewards if allowed is None else jnp.where(allowed, rewards, -jnp.inf)
+            ).T
 
         return jax.vmap(one_step)(indices(self.spec.horizon))

@@ -9,7 +9,7 @@ from jax import Array
 
 from jlsvi.core import checks
 from jlsvi.core.spec import Spec
-from jlsvi.envs import sparse
+from jlsvi.envs import masks, sparse
 from jlsvi.envs.dynamics import Listed
 from jlsvi.envs.mdp import FiniteMDP
 from jlsvi.envs.transitions import is_seen_to_vary, outcomes, read
@@ -31,13 +31,14 @@ def finite(
     reward_range: Any = None,
     max_successors: int | None = None,
     steps_differ: bool = False,
+    allowed: Any = None,
 ) -> FiniteMDP:
     """An episodic MDP with S states and A actions. It works under `jit` and `vmap`.
 
     Args:
         transitions: Probabilities `[S,A,S]` or `[H,S,A,S]`, or a list of SciPy sparse matrices
             `[S,S]`, one for each action, which stay sparse.
-        rewards: `[S,A]` or `[H,S,A]`.
+        rewards: `[S,A]` or `[H,S,A]`. −inf means that the action is not allowed.
         horizon: H.
         layout: `"ASS"` reads dense `transitions` and `transition_rewards` as `[A,S,S]` or
             `[H,A,S,S]`, as the MDP toolboxes store them. It is never guessed: where S = A and both
@@ -56,6 +57,9 @@ def finite(
             S for small or traced tables, and else the count found, rounded up to a power of 4.
         steps_differ: Marks the MDP as depending on the step, as it is anyway if its tables are seen
             to. The mark is static, so give it to stack MDPs of which only some do.
+        allowed: Which actions may be taken: booleans `[S,A]` or `[H,S,A]`, or a function from a
+            state to `[A]`. Only a terminal state may allow none. The transitions of an action that
+            is not allowed may be all zero. Traced rewards need it, as their −inf cannot be seen.
 
     Example:
         >>> import jlsvi
@@ -67,7 +71,9 @@ def finite(
     table, sizes = read(transitions, checks.horizon(horizon), layout)
     horizon, states, actions, _ = sizes
     is_terminal = terminal_mask(terminal, states)
-    listed = outcomes(table, sizes, is_terminal, max_successors)
+    rewards, allowed = masks.separated(rewards, allowed, sizes, is_terminal)
+    is_used = ~is_terminal.reshape(1, states, 1) & (True if allowed is None else allowed)
+    listed = outcomes(table, sizes, is_used, max_successors)
 
     def by_action(name: str, values: Any, shapes: dict[str, tuple[int, ...]]) -> Any:
         values = values if sparse.is_sparse(values) else checks.numbers(name, values)
@@ -103,8 +109,9 @@ def finite(
         features=features,
         noise=noise,
         reward_range=reward_range,
-        reachable=~is_terminal.reshape(1, states, 1, 1),
+        reachable=is_used[..., None],
         steps_differ=steps_differ,
+        allowed=allowed,
     )
 
 
@@ -122,6 +129,7 @@ def from_outcomes(
     reward_range: Any = None,
     reachable: Any = True,
     steps_differ: bool = False,
+    allowed: Any = None,
 ) -> FiniteMDP:
     """A finite MDP from checked lists of m outcomes, `[T,S,A,m]`, where T is 1 or H.
 
@@ -135,8 +143,9 @@ def from_outcomes(
         features: As for `finite`.
         noise: `[T,S,A]`.
         reward_range: As for `finite`.
-        reachable: False for the states whose rewards are never paid.
+        reachable: False for the states and actions whose rewards are never paid.
         steps_differ: As for `Spec`.
+        allowed: `[T,S,A]`.
     """
     _, states, actions, slots = probabilities.shape
     xp = checks.library(probabilities, rewards, reachable)
@@ -152,6 +161,7 @@ def from_outcomes(
         max_successors=slots,
         reward_noise=0.0 if noise is None else noise.max(),
         steps_differ=steps_differ,
+        allowed=allowed[0] if allowed is not None and len(allowed) == 1 else allowed,
     )
     if not checks.is_traced(low, spec.reward_range):
         margin = checks.PROBABILITY_TOLERANCE * spec.reward_scale

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jlsvi.core import checks
+from jlsvi.envs.masks import require_a_way_on
 from jlsvi.envs.mdp import FiniteMDP
 from jlsvi.envs.tables import from_outcomes, start_distribution
 from jlsvi.envs.toy_text_trial import Listing, require_faithful
@@ -17,8 +18,9 @@ def from_gymnasium(
     """FrozenLake, CliffWalking, Taxi, or any environment with a table `env.unwrapped.P`.
 
     Only the table and the start distribution are read, so `horizon` replaces any time limit. States
-    and actions count from 0, whatever the `start` of their spaces. If the environment has wrappers
-    or code of your own, a copy of it is played, and it is refused if it departs from the table.
+    and actions count from 0, whatever the `start` of their spaces. An action that a state does not
+    list is not allowed there. If the environment has wrappers or code of your own, a copy of it is
+    played, and it is refused if it departs from the table.
 
     Args:
         id_or_env: A name for `gymnasium.make`, or an environment.
@@ -49,8 +51,12 @@ def from_gymnasium(
     table = _table(env.unwrapped)
     require_faithful(env, table, horizon)
     probabilities, next_states, rewards, ends = (part[None] for part in table[:4])
+    allowed = None if table.allowed.all() else table.allowed[None]
     return from_outcomes(
-        probabilities, next_states, rewards, ends, horizon, table.start, features=features
+        *(probabilities, next_states, rewards, ends, horizon, table.start),
+        features=features,
+        reachable=table.allowed[None, ..., None],
+        allowed=allowed,
     )
 
 
@@ -63,23 +69,29 @@ def _table(env: Any) -> Listing:
         )
     keys = _keys(table)
     try:
-        lists = [[table[s][a] for a in _keys(table[s])] for s in keys]
+        rows = [table[s] for s in keys]
     except KeyError as error:
-        raise ValueError(f"P lacks the state or action {error}; number them in a row") from None
-    states, actions = len(lists), max(map(len, lists))
-    outcomes = np.zeros((states, actions, max(len(x) for row in lists for x in row), 4))
-    for state, row in enumerate(lists):
-        for action, listed in enumerate(row):
+        raise ValueError(f"P lacks the state {error}; number them in a row") from None
+    rows = [row if isinstance(row, Mapping) else dict(enumerate(row)) for row in rows]
+    named = {action for row in rows for action in row}
+    first = min(int(getattr(getattr(env, "action_space", None), "start", min(named))), *named)
+    first = first if isinstance(table[keys.start], Mapping) else 0
+    states, actions = len(rows), max(named) - first + 1
+    longest = max(len(listed) for row in rows for listed in row.values())
+    outcomes, allowed = np.zeros((states, actions, longest, 4)), np.zeros((states, actions), bool)
+    for state, row in enumerate(rows):
+        for action, listed in row.items():
             shifted = np.reshape(listed, (-1, 4)) - [[0, keys.start, 0, 0]]
-            outcomes[state, action, : len(listed)] = shifted
+            outcomes[state, action - first, : len(listed)] = shifted
+            allowed[state, action - first] = len(listed) > 0
+    outcomes[~allowed, 0, 0] = 1
     probabilities, next_states, rewards, ends = np.moveaxis(checks.numbers("P", outcomes), -1, 0)
-    return Listing(
-        checks.distribution("P", probabilities),
-        checks.index("the next states of P", next_states, states),
-        rewards,
-        ends != 0,
-        start_distribution(start, states),
-    )
+    next_states = checks.index("the next states of P", next_states, states)
+    start, goes_on = start_distribution(start, states), (probabilities > 0) & (ends == 0)
+    is_entered = np.isin(np.arange(states), next_states[goes_on & allowed[..., None]]) | (start > 0)
+    require_a_way_on(allowed[None], is_terminal=~is_entered)
+    probabilities = checks.distribution("P", probabilities)
+    return Listing(probabilities, next_states, rewards, ends != 0, start, allowed)
 
 
 def _keys(table: Any) -> range:

@@ -28,6 +28,7 @@ class Listing(NamedTuple):
     rewards: np.ndarray
     ends: np.ndarray
     start: np.ndarray
+    allowed: np.ndarray  # [S,A]
 
 
 def require_faithful(env: Any, table: Listing, horizon: int) -> None:
@@ -157,7 +158,7 @@ def _explore(env: _Copy, table: Listing, horizon: int) -> None:
             state, steps_left = env.reset(), horizon
             first.record(state)
         ahead = (onward[state] * appeal[table.next_states[state]]).sum(-1)
-        scores = np.maximum(1 / tries[state], ahead)
+        scores = np.where(table.allowed[state], np.maximum(1 / tries[state], ahead), -1)
         action = int(scores.argmax())
         appeal[state] = scores[action]
         tries[state, action] += wear[state, action]

@@ -93,17 +93,17 @@ def read(transitions: Any, horizon: int, layout: str) -> tuple[Any, Sizes]:
     return table, sizes
 
 
-def outcomes(table: Any, sizes: Sizes, is_terminal: Any, max_successors: int | None) -> Outcomes:
-    """The checked outcomes of what `read` gave."""
+def outcomes(table: Any, sizes: Sizes, is_used: Any, max_successors: int | None) -> Outcomes:
+    """The checked outcomes of what `read` gave. Rows may be all zero unless `is_used` `[T,S,A]`."""
     if sparse.is_sparse(table):
         checks.require("the least of transitions", table.min(), table.min() >= 0, "zero or more")
         slots = _slots(sizes.states, int(np.diff(table.indptr).max()), max_successors)
         entries, columns = sparse.listed(table, slots)
         sizes = sizes._replace(layout="ASS")
         next_states = None if columns is None else sizes.in_order(columns)
-        return Outcomes(_distributions(entries, sizes, is_terminal), next_states, False)
+        return Outcomes(_distributions(entries, sizes, is_used), next_states, False)
 
-    dense = _distributions(table, sizes, is_terminal)
+    dense = _distributions(table, sizes, is_used)
     xp, successors = checks.library(dense), (dense > 0).sum(-1, keepdims=True)
     slots = _slots(sizes.states, int(successors.max()) if xp is np else None, max_successors)
     if slots == sizes.states:
@@ -120,11 +120,11 @@ def is_seen_to_vary(table: Any) -> bool:
     return bool(np.ptp(table, axis=0).max() > ROUNDING * np.abs(table[0]).max())
 
 
-def _distributions(table: Any, sizes: Sizes, is_terminal: Any) -> Any:
-    """Checked in the user's layout, so that errors point right. Terminal rows may be all zero."""
-    shape = [1] * table.ndim
-    shape[STATE_AXIS[sizes.layout]] = sizes.states
-    unused = is_terminal.reshape(shape) & (table == 0).all(-1, keepdims=True)
+def _distributions(table: Any, sizes: Sizes, is_used: Any) -> Any:
+    """Checked in the user's layout, so that errors point right."""
+    is_used = is_used.any(0) if table.ndim == 3 else is_used
+    is_used = is_used[..., None].swapaxes(STATE_AXIS[sizes.layout], -3)
+    unused = ~is_used & (table == 0).all(-1, keepdims=True)
     filled = checks.library(unused).where(unused, np.arange(table.shape[-1]) == 0, table)
     return sizes.in_order(checks.distribution("transitions", filled))
 

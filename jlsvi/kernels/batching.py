@@ -33,6 +33,11 @@ def repeat(count: Array | int, body: Callable[[Array, Tree], Tree], carry: Tree)
     return lax.fori_loop(np.int32(0), batch_max(jnp.asarray(count, np.int32)), body, carry)
 
 
+def until_done(is_left: Callable[[Tree], Array], body: Callable[[Tree], Tree], carry: Tree) -> Tree:
+    """`while_loop` for as long as any run of the batch asks. `body` must leave the others alone."""
+    return lax.while_loop(lambda carry: batch_max(is_left(carry)), body, carry)
+
+
 def select(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
     """Chooses between two pytrees by a scalar condition."""
     return jax.tree.map(lambda a, b: lax.select(condition, a, b), if_true, if_false)

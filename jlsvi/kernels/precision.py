@@ -6,7 +6,7 @@ look at the setting again after our scope has closed. Their safe forms live here
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -44,6 +44,37 @@ def astype(tree: Tree, dtype: DTypeLike) -> Tree:
     return jax.tree.map(cast, tree)
 
 
+def for_caller(result: Tree) -> Tree:
+    """A result in the caller's float type: float32 if x64 is off."""
+    return result if caller_has_x64() else astype(result, np.float32)
+
+
+def answer_for_caller(function: Callable[..., Array], *arguments: Any) -> Array:
+    """`for_caller(function(*arguments))`, which `jax.grad` can also pass through with x64 off.
+
+    JAX would make the gradient's program after our scope has closed.
+    """
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments))
+    if caller_has_x64() or not is_traced:
+        return for_caller(function(*arguments))
+
+    def rounded(*arguments: Any) -> Array:
+        return astype(function(*arguments), np.float32)
+
+    @float64_scope()
+    def backward(arguments: tuple, cotangent: Array) -> tuple:
+        return jax.vjp(rounded, *arguments)[1](cotangent)
+
+    wrapped = jax.custom_vjp(rounded)
+    wrapped.defvjp(lambda *arguments: (rounded(*arguments), arguments), backward)
+    return wrapped(*arguments)
+
+
+def caller_has_x64() -> bool:
+    """The setting under which the present call was made."""
+    return bool(jax.enable_x64.value)
+
+
 def dot(a: Array, b: Array, axes: tuple[int, int] = (-1, 0)) -> Array:
     """Contracts one axis of `a` with one of `b`: by default the last with the first."""
     contracted = ((axes[0] % a.ndim,), (axes[1] % b.ndim,))
@@ -52,10 +83,14 @@ def dot(a: Array, b: Array, axes: tuple[int, int] = (-1, 0)) -> Array:
     return lax.dot_general(a, b, (contracted, ((), ())), precision=precision)
 
 
-def add_at(total: Array, lost: Array | None, where: Any, addend: Array) -> tuple[Array, Any]:
+def add_at(
+    total: Array, lost: Array | None, where: Any, addend: Array, distinct: bool
+) -> tuple[Array, Any]:
     """`total.at[where].add(addend)`, with Kahan's compensation if `lost` carries the rounding."""
     if lost is None:
         return total.at[where].add(addend), None
+    if not distinct:
+        where, addend = ..., jnp.zeros_like(total).at[where].add(addend)
     old, addend = total[where], addend + lost[where]
     new = old + addend
     return total.at[where].set(new), lost.at[where].set(addend - (new - old))

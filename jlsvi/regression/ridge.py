@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi.core.data import Steps
+from jlsvi.core.samples import Samples
 from jlsvi.core.spec import Spec
 
 # λ over the squared size of a column. An untried action's value is β·‖φ‖/√λ, so the textbook
@@ -23,10 +23,10 @@ def first_units(spec: Spec, example: Array) -> Array:
     return jnp.broadcast_to(known, example.shape[:1] or (1,)).astype(spec.dtype)
 
 
-def units_in(steps: Steps, ridge: Array) -> Array:
-    """The size of each column in these steps, as the `units` of a Λ that has this `ridge`."""
-    steps = steps.only(steps.live)
-    sizes = jnp.maximum(_measured(steps.code), _measured(steps.next_code))
+def units_in(samples: Samples, ridge: Array) -> Array:
+    """The size of each column in these samples, as the `units` of a Λ that has this `ridge`."""
+    samples = samples.only(samples.live)
+    sizes = jnp.maximum(_measured(samples.here.code), _measured(samples.next.code))
     return sizes * jnp.sqrt(RELATIVE_RIDGE[ridge.dtype.name] / ridge)
 
 

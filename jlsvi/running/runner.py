@@ -1,7 +1,6 @@
 """One run of an agent in an environment, as a pure function."""
 
 import functools
-import operator
 from typing import Any, NamedTuple, Protocol
 
 import equinox as eqx
@@ -10,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jlsvi.agents import LSVI, Agent, State
-from jlsvi.agents.protocol import usable_by
+from jlsvi.agents import Agent
+from jlsvi.agents.protocol import abilities_of, usable_by
 from jlsvi.core import checks
-from jlsvi.core.data import Episode, before_the_end, zero_unless
+from jlsvi.core.episodes import Episode, before_the_end
 from jlsvi.core.spec import Spec
-from jlsvi.core.status import Status
-from jlsvi.envs import Environment, Outcome
-from jlsvi.kernels import devices
+from jlsvi.core.status import Status, warn_of_new
+from jlsvi.envs import Environment
 from jlsvi.kernels.batching import read
-from jlsvi.kernels.precision import float64_scope, floats, indices
-from jlsvi.running import evaluation
+from jlsvi.kernels.precision import float64_scope, for_caller, indices
+from jlsvi.running import handover
 from jlsvi.running import regret as exact
+from jlsvi.running.rollouts import play_episode, with_rounded_rewards
 
 
 class Run(NamedTuple):
@@ -65,31 +64,6 @@ class Record(NamedTuple):
     diagnostics: dict[str, Array] | None
 
 
-def rollout(agent: Agent, state: Any, env: Environment, key: Array) -> Episode:
-    """Plays one episode with the agent's current plan. Rewards after its end are zero."""
-    horizon = env.spec.horizon
-    keys = jax.random.split(key, 2 * horizon + 1)
-
-    @jax.named_scope("rollout_step")
-    def one_step(carry: tuple, inputs: tuple) -> tuple[tuple, tuple]:
-        (env_state, obs), (h, act_key, step_key) = carry, inputs
-        action = jnp.asarray(agent.act(state, h, obs, act_key)).astype(np.int32)
-        env_state, obs, reward, *flags = Outcome(*env.step(env_state, h, action, step_key))
-        flags = [jnp.asarray(flag, bool) for flag in flags]
-        return (env_state, obs), (obs, action, floats(reward, env.spec.dtype), *flags)
-
-    start = env.reset(keys[0])
-    inputs = (np.arange(horizon, dtype=np.int32), keys[1 : horizon + 1], keys[horizon + 1 :])
-    _, played = lax.scan(one_step, start, inputs, unroll=devices.unroll())
-    later, actions, rewards, terminated, truncated = played
-    with float64_scope():
-        obs = jax.tree.map(
-            lambda x, xs: jnp.concatenate([jnp.asarray(x)[None], xs]), start[1], later
-        )
-        rewards = zero_unless(before_the_end(terminated | truncated), rewards)
-    return Episode(obs, actions, rewards, terminated, truncated)
-
-
 class Runner(eqx.Module):
     """A run in two parts, `start` and `play`, so that a sweep can pause it anywhere."""
 
@@ -114,22 +88,24 @@ class Runner(eqx.Module):
 
     def start(self, episodes: int, state: Any = None) -> Carry:
         """Before the first of `episodes` episodes, from `state` or else from no data."""
-        agent, env = self.agent, self.env
+        agent, env, can = self.agent, self.env, abilities_of(self.agent)
         if state is None:
-            capacity: Any = (
-                evaluation.capacity(agent, env, episodes) if self.has_regret else episodes
-            )
+            # Regret needs the values of all states, so a replay memory would save nothing.
+            is_unlimited = self.has_regret and can.unlimited and env.spec.num_states
+            capacity: Any = None if is_unlimited else episodes
             state = agent.init(usable_by(agent, env.spec), capacity)
+        keeps_values = self.has_regret and can.keeps_plans
         return Carry(
             state=state,
             status=jnp.zeros((), np.int32) | getattr(state, "status", 0),
-            policy_values=evaluation.values_to_keep(agent, state, env) if self.has_regret else None,
+            policy_values=exact.policy_values(agent, state, env) if keeps_values else None,
             diagnostics=self.diagnostics and self.diagnostics.start(agent, env, state),
         )
 
     def optimal_values(self) -> Array | None:
         """What `play` measures regret against."""
-        return exact.optimal_values(self.env) if self.has_regret else None
+        discount = abilities_of(self.agent).endless_discount
+        return exact.optimal_values(self.env, discount) if self.has_regret else None
 
     def play(
         self, carry: Carry, key: Array, k: Array, optimal: Array | None
@@ -139,26 +115,37 @@ class Runner(eqx.Module):
         plan_key, play_key = jax.random.split(jax.random.fold_in(key, k))
         kept = carry.policy_values
         if self.has_regret:
-            planned, values = evaluation.plan_and_evaluate(agent, carry.state, env, plan_key, kept)
+            planned, values = exact.plan_and_evaluate(agent, carry.state, env, plan_key, kept)
         else:
             planned, values = agent.plan(carry.state, plan_key), None
-        episode = rollout(agent, planned, env, play_key)
+        episode = play_episode(agent, planned, env, play_key)
         state = agent.observe(planned, usable_by(agent, episode))
         memory, measured, regret = carry.diagnostics, None, None
         if self.diagnostics is not None:
             memory, measured = self.diagnostics.measure(memory, agent, env, planned, episode, state)
+        status = carry.status | getattr(state, "status", 0) | _faults(env.spec, episode)
         with float64_scope():
             total = jnp.sum(episode.rewards)
-            status = carry.status | getattr(state, "status", 0)
             status |= Status.NON_FINITE.when(~jnp.isfinite(total))
-            out_of_range = (episode.actions < 0) | (episode.actions >= env.spec.num_actions)
-            status |= Status.OUT_OF_RANGE.when(out_of_range)
             if optimal is not None and values is not None:
                 first = env.model.locate(jax.tree.map(lambda x: x[0], episode.obs))  # type: ignore[attr-defined]
                 regret = read(optimal, first) - read(values, first)
                 status |= Status.NON_FINITE.when(~jnp.isfinite(regret))
         carry = Carry(state, status.astype(np.int32), None if kept is None else values, memory)
         return carry, Record(total, regret, episode if self.record else None, measured)
+
+
+def _faults(spec: Spec, episode: Episode) -> Array:
+    """The status bits of actions that could not be taken."""
+    actions, steps = episode.actions, indices(spec.horizon)
+    status = Status.OUT_OF_RANGE.when((actions < 0) | (actions >= spec.num_actions))
+    if spec.allowed is None:
+        return status
+    with float64_scope():
+        obs = jax.tree.map(lambda x: x[:-1], episode.obs)
+    is_legal = jax.vmap(lambda h, x, a: read(spec.allowed_at(h, x), a))(steps, obs, actions)  # type: ignore[arg-type]
+    counts = before_the_end(episode.terminated | episode.truncated)
+    return status | Status.NOT_ALLOWED.when(counts & ~is_legal)
 
 
 def run(
@@ -182,8 +169,9 @@ def run(
         regret: Whether to compute exact regret, where the environment has a model.
         record: Whether to keep every episode.
         diagnostics: What else to measure in each episode.
-        state: An agent's state to carry on from. A replay memory is grown as needed, except
-            under `jit` or `vmap`, where it must have the capacity already.
+        state: An agent's state to carry on from, with the draws that follow those of its own
+            episodes. A replay memory is grown as needed, except under `jit` or `vmap`, where it
+            must have the capacity already.
 
     Example:
         >>> import jax, jlsvi
@@ -196,27 +184,22 @@ def run(
     episodes = checks.count("episodes", episodes)
     checks.all_arrays("agent", agent)
     checks.all_arrays("env", env)
-    if isinstance(state, State):
-        state = state.with_room_for(episodes)
-    return _run(runner, checks.key("key", key), state, episodes)
-
-
-def _check_state(agent: LSVI, state: State, spec: Spec) -> None:
-    """It must run under `jit`, since that is where NumPy arrays turn into float32."""
-    agent.check_state(state)
-    sizes = operator.attrgetter("horizon", "num_states", "num_actions")
-    if sizes(state.spec) != sizes(spec):
-        raise ValueError(f"state is for (H, S, A) = {sizes(state.spec)}, but env has {sizes(spec)}")
+    if state is not None:
+        state = handover.resumed(agent, state, env.spec, episodes)
+    out = _run(runner, checks.key("key", key), state, episodes)
+    warn_of_new(out.status, getattr(state, "status", 0))
+    returns, gaps, measured = for_caller((out.returns, out.regret, out.diagnostics))
+    recorded = out.episodes and with_rounded_rewards(out.episodes)
+    return Run(returns, gaps, out.state, out.status, recorded, measured)
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _run(runner: Runner, key: Array, state: Any, episodes: int) -> Run:
-    if state is not None and isinstance(runner.agent, LSVI):
-        _check_state(runner.agent, state, runner.env.spec)
     start, optimal = runner.start(episodes, state), runner.optimal_values()
+    numbers = handover.episodes_seen(state) + indices(episodes)
     with jax.named_scope("episodes"):
         carry, records = lax.scan(
-            lambda carry, k: runner.play(carry, key, k, optimal), start, indices(episodes)
+            lambda carry, k: runner.play(carry, key, k, optimal), start, numbers
         )
     returns, regret, recorded, diagnostics = records
     return Run(returns, regret, carry.state, carry.status, recorded, diagnostics)

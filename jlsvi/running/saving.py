@@ -1,6 +1,6 @@
 """Pytrees as named NumPy arrays, and an agent's state as a file.
 
-A file is an `.npz` archive with one array for each leaf, named by its path in the tree, and a
+A file is an `.npz` archive with one array for each leaf, named as `formats` has it, and a
 format number. It holds no structure and no code: those come from a `like` tree on loading.
 """
 
@@ -17,20 +17,21 @@ import numpy as np
 
 from jlsvi.core import checks
 from jlsvi.kernels.precision import Tree, float64_scope
+from jlsvi.running.formats import FORMAT, named_leaves
 from jlsvi.running.migrations import from_format_1
 
-FORMAT = 2
-# The name of a leaf starts with "." or "[", so this is never one.
+# No leaf has this name.
 FORMAT_ENTRY = "jlsvi_state_format"
 
 
-def _is_key(leaf: Any) -> bool:
+def is_key(leaf: Any) -> bool:
+    """Whether it is an array of random keys."""
     return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _storage(name: str, leaf: Any) -> tuple[tuple[int, ...], np.dtype]:
     """The shape and dtype in which a leaf is kept."""
-    if _is_key(leaf):
+    if is_key(leaf):
         leaf = jax.eval_shape(jax.random.key_data, leaf)
     if not hasattr(leaf, "dtype"):
         leaf = np.asarray(leaf)
@@ -42,20 +43,16 @@ def _storage(name: str, leaf: Any) -> tuple[tuple[int, ...], np.dtype]:
     return tuple(leaf.shape), dtype if is_builtin else np.dtype(f"u{dtype.itemsize}")
 
 
-def _named_leaves(tree: Any) -> dict[str, Any]:
-    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
 def flatten_arrays(tree: Any) -> dict[str, np.ndarray]:
-    """Every leaf of a pytree, bit for bit, under a name such as `.gram.root`."""
+    """Every leaf of a pytree, bit for bit, under a name such as `gram/ridge`."""
     if checks.is_traced(tree):
         raise ValueError("traced values cannot be saved; return them from jit and save them after")
 
     def stored(name: str, leaf: Any) -> np.ndarray:
         _, dtype = _storage(name, leaf)
-        return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf).view(dtype)
+        return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf).view(dtype)
 
-    return {name: stored(name, leaf) for name, leaf in _named_leaves(tree).items()}
+    return {name: stored(name, leaf) for name, leaf in named_leaves(tree).items()}
 
 
 def unflatten_arrays(arrays: Mapping[str, np.ndarray], like: Tree) -> Tree:
@@ -65,7 +62,7 @@ def unflatten_arrays(arrays: Mapping[str, np.ndarray], like: Tree) -> Tree:
         arrays: Exactly the names, shapes and dtypes that `like` flattens to.
         like: A tree of the same structure. Its leaves may be `jax.ShapeDtypeStruct`s.
     """
-    leaves = _named_leaves(like)
+    leaves = named_leaves(like)
     arrays = from_format_1(arrays, leaves)
     if missing := [name for name in leaves if name not in arrays]:
         raise ValueError(f"{missing[0]} is expected but was not saved")
@@ -80,7 +77,7 @@ def unflatten_arrays(arrays: Mapping[str, np.ndarray], like: Tree) -> Tree:
                 f"{name} was saved as {array.dtype}{list(array.shape)} "
                 f"but is expected as {dtype}{list(shape)}"
             )
-        if _is_key(leaf):
+        if is_key(leaf):
             return jax.random.wrap_key_data(jnp.array(array), dtype=leaf.dtype)
         return jnp.array(array.view(leaf.dtype)) if hasattr(leaf, "dtype") else array.item()
 

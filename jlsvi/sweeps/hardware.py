@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jlsvi.agents import State
-from jlsvi.regression.memory import Replay
+from jlsvi.agents.protocol import abilities_of
 from jlsvi.sweeps import allowance, hosts
 from jlsvi.sweeps.design import Design, Family
 from jlsvi.sweeps.kernel import Kernel, paused_shape
@@ -148,7 +148,7 @@ def kernel_for(
             is_capped = saves or hardware.is_guess
             return max(min(fitting, CHECKPOINT_BYTES // run_bytes) if is_capped else fitting, 1)
         agent = blueprint.agent.structure.unflatten(blueprint.agent.leaves)
-        if _runs_best_alone(agent, paused.carry.state):
+        if not _gains_from_batches(agent, paused.carry.state):
             return 1
         return min(max(CACHE_BYTES // run_bytes, 1), CPU_WIDTH)
 
@@ -188,8 +188,8 @@ def _balanced(widest: int, runs: int, envs: int, lanes: int) -> int:
     return max(width for width in widths if cost(width) <= 1.05 * least)
 
 
-def _runs_best_alone(agent: Any, state: Any) -> bool:
-    """Replay's products are large already, and a batch that switches plans if any run is due."""
-    states = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, State))
-    replays = any(isinstance(getattr(node, "memory", None), Replay) for node in states)
-    return replays or getattr(agent, "switch", None) is not None
+def _gains_from_batches(agent: Any, state: Any) -> bool:
+    """Products over stored states are large already, and a batch plans if any run is due."""
+    parts = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, State))
+    stores = any(isinstance(x, State) and not x.data.memory.lists_every_state for x in parts)
+    return not (stores or abilities_of(agent).keeps_plans)

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jlsvi.agents.protocol import abilities_of
 from jlsvi.core.spec import Spec
 from jlsvi.kernels.batching import write
 from jlsvi.kernels.precision import float64_scope
@@ -269,7 +270,7 @@ def _types(tree: Any) -> tuple[Any, ...]:
 
 
 def _without_spec(runner: Runner, carry: Carry) -> tuple[Carry, Spec | None]:
-    """jlsvi's agents never change their `Spec`. A batch that shares it shares its products."""
-    if not type(runner.agent).__module__.startswith("jlsvi."):
+    """A batch that shares its `Spec` shares its products."""
+    if not abilities_of(runner.agent).keeps_spec:
         return carry, None
     return carry._replace(state=carry.state._replace(spec=None)), carry.state.spec

@@ -24,8 +24,8 @@ def _unmet(holds: dict[Assumption, Any]) -> Array:
 
 def unmet_at_start(agent: LSVI, model: FiniteMDP, state: State, fit: Misspecification) -> Array:
     """The bits that are known before the first episode."""
-    (low, high), dim = model.spec.reward_range, state.rewards[0].size
-    rule, (least_ridge, most_ridge) = agent.exploration, state.gram.ridge_range()
+    (low, high), dim = model.spec.reward_range, state.data.rewards[0].size
+    rule, (least_ridge, most_ridge) = agent.exploration, state.data.gram.ridge_range()
     as_printed = type(rule) is Bonus and rule.beta is not None and agent.switch is None
     return _unmet(
         {
@@ -37,7 +37,7 @@ def unmet_at_start(agent: LSVI, model: FiniteMDP, state: State, fit: Misspecific
             Assumption.RIDGE_CEILING: _at_most(most_ridge, 1),
             Assumption.ALGORITHM: as_printed & (agent.discount == 1),
             Assumption.SEPARATE: not agent.shared,
-            Assumption.FRESH: state.gram.log_det == 0,
+            Assumption.FRESH: state.data.gram.log_det == 0,
         }
     )
 

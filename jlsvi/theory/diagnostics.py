@@ -10,11 +10,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jlsvi.agents import LSVI, State
-from jlsvi.core import data
-from jlsvi.core.data import Episode
+from jlsvi.core.episodes import Episode, from_episodes
+from jlsvi.core.samples import encode
 from jlsvi.core.spec import Spec
 from jlsvi.kernels.precision import astype, float64_scope
-from jlsvi.regression.memory import Statistics
 from jlsvi.theory import assumptions, bounds, proof
 from jlsvi.theory.linearity import finite_model, measure_fit
 from jlsvi.theory.statements import STATEMENTS, Sides, tightest_of_each
@@ -72,10 +71,12 @@ class Diagnostics(eqx.Module):
                 f"the proof's diagnostics need an LSVI agent, not {type(agent).__name__}; "
                 "use one such as jlsvi.lsvi_ucb()"
             )
-        if not isinstance(state.memory, Statistics):
+        if agent.stationary:
+            raise ValueError("the proof is about episodes with a horizon; use stationary=False")
+        if not state.data.memory.lists_every_state:
             raise ValueError(
                 "the proof's diagnostics need the agent to value every state; "
-                "pass regret=True, and make any state of your own with no capacity"
+                "pass regret=True, and make any state of your own with no capacity or memory"
             )
         truth = proof.Truth.of(model)
         fit = measure_fit(model, truth.span)
@@ -100,14 +101,14 @@ class Diagnostics(eqx.Module):
         observed: State,
     ) -> tuple[Tally, dict[str, Array]]:
         """The next tally, and the named scalars."""
-        steps, _ = data.encode(planned.spec, data.from_episode(planned.spec, episode), agent.shared)
+        steps, _ = encode(planned.spec, from_episodes(planned.spec, episode), agent.shared)
         with float64_scope():
             agent, model, p = astype((agent, finite_model(env), self.p), agent.dtype)
             steps = steps.only(steps.live)._replace(in_order=not agent.shared)
             path = proof.Path(episode.obs[:-1], steps)
             now = proof.Moment.of(agent, model, memory.truth, planned, observed, p)
             totals, along_path = proof.of_path(now, path, memory.totals)
-            seen, of_designs = proof.of_designs(now, path, memory.seen, observed.gram)
+            seen, of_designs = proof.of_designs(now, path, memory.seen, observed.data.gram)
             sides = {**proof.of_plan(now, memory.seen.visits), **along_path, **of_designs}
 
             plan, beta_rate = now.plan, bounds.beta_rate(*now.sizes)

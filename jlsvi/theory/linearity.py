@@ -44,21 +44,30 @@ class Span(NamedTuple):
 
     basis: Array  # [T, N, r], orthonormal or zero columns; N is A·S, or S for each action's block
     to_weights: Array  # [T, r, p]
+    allowed: Array | None  # [T, A, S]; other entries of a table count as 0
 
     @classmethod
-    def of(cls, features: Table) -> "Span":
+    def of(cls, features: Table, allowed: Array | None) -> "Span":
         """By the singular value decomposition of the feature table."""
-        table = features.by_feature.reshape(*features.by_feature.shape[:2], -1)
+        table = features.by_feature
+        if allowed is not None:
+            if features.form == "block":  # the actions no longer have the same states
+                each = jnp.eye(allowed.shape[1], dtype=table.dtype)[None, :, None, :, None]
+                table = (each * table[:, None, :, None]).reshape(len(table), -1, *allowed.shape[1:])
+            table = table * allowed[:, None]
+        table = table.reshape(*table.shape[:2], -1)
         left, sizes, right = jnp.linalg.svd(table, full_matrices=False)
         counts = sizes > max(table.shape[1:]) * jnp.finfo(table.dtype).eps * sizes[:, :1]
         inverses = jnp.where(counts, 1 / sizes, 0)[..., None]
         return cls(
-            jnp.where(counts[:, None], right.swapaxes(1, 2), 0), inverses * left.swapaxes(1, 2)
+            jnp.where(counts[:, None], right.swapaxes(1, 2), 0),
+            inverses * left.swapaxes(1, 2),
+            allowed,
         )
 
     def fit(self, h: Array, table: Array) -> tuple[Array, Array]:
         """The shortest least-squares weights of a table, and what they leave of it."""
-        basis = at_step(self.basis, h)
+        basis, table = at_step(self.basis, h), _only(self.allowed, h, table)
         coordinates = dot(table.reshape(-1, len(basis)), basis)
         residual = table - dot(coordinates, basis, (1, 1)).reshape(table.shape)
         return dot(coordinates, at_step(self.to_weights, h)), residual
@@ -67,15 +76,21 @@ class Span(NamedTuple):
 class Everything(NamedTuple):
     """The span of one-hot features."""
 
+    allowed: Array | None
+
     def fit(self, h: Array, table: Array) -> tuple[Array, Array]:
         """A table is its own weights."""
-        return table, jnp.zeros_like(table)
+        return _only(self.allowed, h, table), jnp.zeros_like(table)
+
+
+def _only(allowed: Array | None, h: Array, table: Array) -> Array:
+    return table if allowed is None else jnp.where(at_step(allowed, h), table, 0)
 
 
 def span_of(model: FiniteMDP) -> Span | Everything:
     """The span of the model's features."""
-    features = model.spec.features
-    return Span.of(features) if isinstance(features, Table) else Everything()
+    features, allowed = model.spec.features, getattr(model.spec.allowed, "by_feature", None)
+    return Span.of(features, allowed) if isinstance(features, Table) else Everything(allowed)
 
 
 def finite_model(env: Any) -> FiniteMDP:
@@ -91,7 +106,7 @@ def finite_model(env: Any) -> FiniteMDP:
 
 def _distinct_steps(spec: Spec) -> int:
     """1 if dynamics and features are the same at every step, and else H."""
-    same_features = not isinstance(spec.features, Table) or spec.features.stationary
+    same_features = all(x is None or x.stationary for x in (spec.features, spec.allowed))
     return 1 if same_features and spec.known and spec.known.stationary else spec.horizon
 
 
@@ -113,7 +128,7 @@ def measure_fit(model: FiniteMDP, span: Span | Everything) -> Misspecification:
     def fit_transitions(h: Array) -> tuple[Array, Array]:
         if isinstance(span, Everything):  # μ is P itself, so the rows' totals are enough
             totals = model.dynamics.expect(h, jnp.ones_like(model.start))
-            return length(totals), jnp.zeros((), spec.dtype)
+            return length(span.fit(h, totals)[0]), jnp.zeros((), spec.dtype)
 
         def add(sums: tuple, first: Array) -> tuple[tuple, None]:
             return jax.tree.map(jnp.add, sums, columns(h, first)), None

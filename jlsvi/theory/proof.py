@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jlsvi.agents import LSVI, State
-from jlsvi.core.data import Steps, zero_unless
+from jlsvi.core.samples import Samples, zero_unless
 from jlsvi.envs import FiniteMDP
 from jlsvi.kernels.batching import read
 from jlsvi.kernels.precision import indices
@@ -59,12 +59,12 @@ class Moment(NamedTuple):
         cls, agent: LSVI, model: FiniteMDP, truth: Truth, state: State, after: State, p: Array
     ) -> "Moment":
         """From the agent's state before and after the episode."""
-        sizes = state.rewards[0].size, state.spec.horizon, after.episodes.astype(p.dtype), p
+        sizes = state.data.rewards[0].size, state.spec.horizon, after.episodes.astype(p.dtype), p
         widths = tables.current_widths(agent, state)
         plan = tables.lay_out(agent, state, widths)
         rewards, means = tables.rewards(model), tables.expected(model, plan.values.v[1:])
-        played = tables.of_policy(model, agent, state, plan.scores)
-        error = jnp.abs(plan.fit - rewards - means)
+        played = tables.of_policy(model, plan.odds)
+        error = tables.where_allowed(state.spec, jnp.abs(plan.fit - rewards - means))
         return cls(state, truth, sizes, widths, plan, played, rewards, means, error)
 
 
@@ -72,7 +72,7 @@ class Path(NamedTuple):
     """Reads tables along one episode, with zeros after its end."""
 
     states: Array  # [H]
-    steps: Steps
+    steps: Samples
 
     def taken(self, table: Array) -> Array:
         """A table `[H, A, S]` at each step's state and action."""
@@ -85,7 +85,7 @@ class Path(NamedTuple):
 
     def next(self, values: Array) -> Array:
         """Values `[H + 1, S]` at each step's next state."""
-        where = (indices(len(self.states)) + 1, self.steps.next_state)
+        where = (indices(len(self.states)) + 1, self.steps.next.obs)
         return zero_unless(self.steps.continues, read(values, where))
 
 
@@ -110,8 +110,9 @@ class Seen(NamedTuple):
     @classmethod
     def nothing(cls, state: State) -> "Seen":
         """Before any data."""
-        zeros, visits = jnp.zeros_like(state.gram.log_det), state.memory.blank_widths(state.spec)
-        return cls(visits, zeros, zeros, jnp.zeros_like(state.rewards))
+        spec, zeros = state.spec, jnp.zeros_like(state.data.gram.log_det)
+        visits = jnp.zeros((len(zeros), spec.num_actions, spec.num_states or 0), spec.dtype)
+        return cls(visits, zeros, zeros, jnp.zeros_like(state.data.rewards))
 
 
 def of_plan(now: Moment, visits: Array) -> dict[str, Any]:
@@ -124,10 +125,12 @@ def of_plan(now: Moment, visits: Array) -> dict[str, Any]:
     return {
         "concentration": (noise, d * H * jnp.sqrt(bounds.iota(*now.sizes) - float(np.log(2)))),
         "error": Sides(now.error, plan.bonus).tightest(scale),
-        "optimism": Sides(now.truth.optimal.q, plan.values.q).tightest(scale),
+        "optimism": Sides(
+            tables.where_allowed(state.spec, now.truth.optimal.q), plan.values.q
+        ).tightest(scale),
         "trace": (jnp.sum(jax.vmap(weighted_sum)(visits, now.widths**2), axis=1), d),
         "policy_weights": (jax.vmap(length)(policy_weights), 2 * H * d**0.5),
-        "weights": (longest, 2 * H * jnp.sqrt(d * k / state.gram.ridge_range()[0])),
+        "weights": (longest, 2 * H * jnp.sqrt(d * k / state.data.gram.ridge_range()[0])),
     }
 
 
@@ -154,7 +157,12 @@ def of_path(now: Moment, path: Path, before: Totals) -> tuple[Totals, dict[str, 
 
 def of_designs(now: Moment, path: Path, before: Seen, after: Gram) -> tuple[Seen, dict[str, Any]]:
     """The sums after an episode, and the statements about Λ as the episode leaves it."""
-    (_, H, _, p), gram, steps, optimal = now.sizes, now.state.gram, path.steps, now.truth.optimal
+    (_, H, _, p), gram, steps, optimal = (
+        now.sizes,
+        now.state.data.gram,
+        path.steps,
+        now.truth.optimal,
+    )
     if isinstance(gram, Factored):
         leverage = gram.leverage(steps)
     else:

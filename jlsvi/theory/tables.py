@@ -8,11 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jlsvi.agents import LSVI, State
-from jlsvi.agents.backward import StepValues
+from jlsvi.agents.greedy import masked
+from jlsvi.agents.values import Values as StepValues
+from jlsvi.core.spec import Spec
 from jlsvi.envs import FiniteMDP
 from jlsvi.kernels.batching import at_step, read
 from jlsvi.kernels.precision import Tree, indices
 from jlsvi.kernels.reductions import largest, weighted_mean
+from jlsvi.regression import widths as widths_of
 from jlsvi.regression.gram import Gram
 from jlsvi.running.regret import no_values
 from jlsvi.theory.linearity import length
@@ -32,6 +35,7 @@ class Planned(NamedTuple):
     width: Array
     fit: Array  # ⟨φ, w⟩
     scores: Array  # what the agent acts on
+    odds: Array
 
     @property
     def bonus(self) -> Array:
@@ -50,26 +54,32 @@ def _by_step(designs: Tree, horizon: int) -> Tree:
 
 def current_widths(agent: LSVI, state: State) -> Array:
     """‖φ‖ under today's Λ⁻¹, `[D, A, S]`: from the plan's cache, if it has one that is current."""
-    if state.plan.widths is not None and agent.switch is None:
-        return state.plan.widths
-    blank = state.memory.blank_widths(state.spec)
-    return state.memory.refresh(blank, state.spec, state.gram)
+    data = state.data
+    if data.widths.table is not None and agent.switch is None:
+        return data.widths.table
+    return widths_of.computed(state.spec, data.gram, data.memory)
 
 
 def lay_out(agent: LSVI, state: State, widths: Array) -> Planned:
     """Evaluates the plan as the agent does. `widths` stand in if the plan has none of its own."""
-    plan, horizon = state.plan, state.spec.horizon
+    spec = state.spec
 
-    def one_step(h: Array, weights: Array, used: Array | None) -> tuple[Array, ...]:
-        rule = StepValues.of(agent, state.spec, plan, h)
-        fits = state.gram.predict(weights, state.spec.all_codes(h))
-        backup, scores = rule.unclipped(fits, used)
-        q = rule.clip(backup)
-        return q, largest(q), largest(fits), scores
+    def one_step(h: Array, used: Array | None) -> tuple[Array, ...]:
+        values = StepValues.planned(agent, state, h, spec.all_sites(h), used)
+        q, scores = values.unclipped()
+        return values.step.clip(q), values.of_states()[0], values.fit, scores, values.odds()
 
-    used, widths = _by_step((plan.widths, widths), horizon)
-    q, v, *rest = jax.vmap(one_step)(indices(horizon), plan.weights, used)
+    used, widths = _by_step((state.data.widths.table, widths), spec.horizon)
+    q, v, *rest = jax.vmap(one_step)(indices(spec.horizon), used)
     return Planned(Values(q, _with_end(v)), widths if used is None else used, *rest)
+
+
+def where_allowed(spec: Spec, table: Array) -> Array:
+    """A table `[H, A, S]`, made hugely negative at the actions that are not allowed."""
+    if spec.allowed is None:
+        return table
+    allowed = jax.vmap(lambda h: spec.allowed.all_codes(h))(indices(spec.horizon))  # type: ignore[union-attr]
+    return jnp.where(allowed, table, jnp.finfo(table.dtype).min / 4)
 
 
 def _true_values(model: FiniteMDP, choose: Callable[[Array, Array], Array]) -> Values:
@@ -84,17 +94,12 @@ def _true_values(model: FiniteMDP, choose: Callable[[Array, Array], Array]) -> V
 
 def optimal(model: FiniteMDP) -> Values:
     """Q* and V*."""
-    return _true_values(model, lambda h, q: largest(q))
+    return _true_values(model, lambda h, q: largest(masked(q, model.spec.all_sites(h).allowed)))
 
 
-def of_policy(model: FiniteMDP, agent: LSVI, state: State, scores: Array) -> Values:
-    """The true values of the policy that the agent makes of its scores `[H, A, S]`."""
-
-    def average(h: Array, q: Array) -> Array:
-        odds = StepValues.of(agent, state.spec, state.plan, h).odds(read(scores, h))
-        return weighted_mean(odds, q)
-
-    return _true_values(model, average)
+def of_policy(model: FiniteMDP, odds: Array) -> Values:
+    """The true values of the policy that has these odds `[H, A, S]`."""
+    return _true_values(model, lambda h, q: weighted_mean(read(odds, h), q))
 
 
 def rewards(model: FiniteMDP) -> Array:
@@ -118,11 +123,11 @@ def sampling_error(state: State, visits: Array, later: Array, means: Array) -> A
     """
 
     def one_step(h: Array, gram: Gram, memory: Any, values: Array, mean_sums: Array) -> Array:
-        no_rewards = jnp.zeros_like(state.rewards[0])
+        no_rewards = jnp.zeros_like(state.data.rewards[0])
         sampled = jax.tree.map(lambda x: x[None], memory).moment(no_rewards, 0, values)
         # Summing φ against a table is the transpose of predicting one, in every form of φ.
         against = jax.linear_transpose(lambda w: gram.predict(w, state.spec.all_codes(h)), sampled)
         return length(gram.whiten(sampled - against(mean_sums)[0]))
 
-    designs = _by_step((state.gram, state.memory), len(later))
+    designs = _by_step((state.data.gram, state.data.memory), len(later))
     return jax.vmap(one_step)(indices(len(later)), *designs, later, visits * means)

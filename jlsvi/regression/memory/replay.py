@@ -1,5 +1,7 @@
-"""Every transition, for states too many to list: old targets are valued again at every plan."""
+"""Every transition, for states too many to list."""
 
+import dataclasses
+import functools
 from typing import Self
 
 import equinox as eqx
@@ -8,143 +10,83 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi.core.data import Steps
-from jlsvi.core.spec import Spec
+from jlsvi.core import checks
+from jlsvi.core.feature_maps import Sites
+from jlsvi.core.samples import Samples
 from jlsvi.core.status import Status
-from jlsvi.kernels.batching import at, read, repeat, write
-from jlsvi.kernels.precision import indices
+from jlsvi.kernels.batching import at, read
+from jlsvi.kernels.grouping import Groups
 from jlsvi.regression.gram import Factored, Gram
-from jlsvi.regression.memory.base import Memory, Sums, Valuer, arrivals_of
+from jlsvi.regression.memory.base import Sums, arrivals_of
+from jlsvi.regression.memory.stored import Stored, blank_sites
 
 
-class Replay(Memory):
-    """Transitions in chunks of C, so that a loop can stop at the last chunk in use.
+def with_more_pages(array: Array, designs: int, pages: int, mode: str = "constant") -> Array:
+    """An array with an entry for each page, padded to `pages` in all."""
+    by_design = array.reshape(designs, -1, *array.shape[1:])
+    extra = [(0, 0), (0, pages // designs - by_design.shape[1]), *[(0, 0)] * (array.ndim - 1)]
+    return jnp.pad(by_design, extra, mode).reshape(-1, *array.shape[1:])
 
-    The N chunks of each of the D regressions share one leading axis. Widths are cached for the
-    stored next states, as `[D·N, A, C]`.
-    """
 
-    rows: Array  # [D·N, C, p], zero where there is no next state to back up
-    actions: Array  # [D·N, C]
-    next_codes: Array  # [D·N, *code, C]
-    sizes: Array  # [D]
+class Replay(Stored):
+    """A loop over its pages stops at the last one in use."""
+
+    rows: Array  # [pages, C, p], zero where there is no next state to back up
+    actions: Array  # [pages, C]
     capacity: int = eqx.field(static=True)  # transitions in each regression
 
     @classmethod
-    def empty(cls, designs: int, capacity: int, code: Array, residuals: bool) -> Self:
-        """Room for `capacity` transitions in each regression, with codes like `code`."""
-        # A long chunk wastes work on its empty end, and a short one on the loop around it.
+    def empty(cls, designs: int, capacity: int, example: Sites, residuals: bool) -> Self:
+        """Room for `capacity` transitions in each regression, with next states like `example`."""
+        # A long page wastes work on its empty end, and a short one on the loop around it.
         longest = int(np.clip(4 * np.sqrt(capacity), 32, 256))
-        chunks = -(-capacity // longest)
-        size = -(-capacity // chunks // 8) * 8
+        each = -(-capacity // longest)
+        pages, size, dtype = designs * each, -(-capacity // each // 8) * 8, example.code.dtype
         return cls(
-            arrivals=jnp.zeros((designs * chunks, 2, size), code.dtype) if residuals else None,
-            rows=jnp.zeros((designs * chunks, size, len(code)), code.dtype),
-            actions=jnp.zeros((designs * chunks, size), np.int32),
-            next_codes=jnp.zeros((designs * chunks, *code.shape, size), code.dtype),
+            arrivals=jnp.zeros((pages, 2, size), dtype) if residuals else None,
+            sites=blank_sites(example, pages, size),
             sizes=jnp.zeros(designs, np.int32),
+            rows=jnp.zeros((pages, size, len(example.code)), dtype),
+            actions=jnp.zeros((pages, size), np.int32),
             capacity=capacity,
         )
 
-    def grown(self, capacity: int, widths: Array | None) -> tuple[Self, Array | None]:
-        """With room for `capacity` transitions in each regression, and its cache likewise."""
-        designs, (chunks, size) = len(self.sizes), self.actions.shape
-        extra = max(-(-capacity // size) - chunks // designs, 0)
-
-        def padded(array: Array) -> Array:
-            by_design = array.reshape(designs, -1, *array.shape[1:])
-            blank = jnp.zeros((designs, extra, *array.shape[1:]), array.dtype)
-            return jnp.concatenate([by_design, blank], axis=1).reshape(-1, *array.shape[1:])
-
-        *stored, widths = jax.tree.map(
-            padded, (self.arrivals, self.rows, self.actions, self.next_codes, widths)
+    def with_room_for(self, transitions: int) -> Self:
+        if checks.is_traced(self.sizes):
+            return self
+        capacity, (pages, size) = int(np.max(self.sizes)) + transitions, self.pages()
+        if capacity <= self.capacity:
+            return self
+        designs = len(self.sizes)
+        padded = functools.partial(
+            with_more_pages, designs=designs, pages=max(-(-capacity // size) * designs, pages)
         )
-        return type(self)(*stored, self.sizes, capacity), widths  # type: ignore[call-arg,arg-type]
+        arrivals, rows, actions = jax.tree.map(padded, (self.arrivals, self.rows, self.actions))
+        sites = jax.tree.map(functools.partial(padded, mode="edge"), self.sites)  # as `blank_sites`
+        sites = sites._replace(code=padded(self.sites.code))
+        return type(self)(arrivals, sites, self.sizes, rows, actions, capacity)
 
-    def _locate(self, design: Array, position: Array | int) -> tuple[Array, Array]:
-        """The chunk, and the place within it, of a regression's transition."""
-        chunks, size = self.actions.shape
-        chunk, place = jnp.divmod(jnp.asarray(position, np.int32), size)
-        return design * (chunks // len(self.sizes)) + chunk, place
-
-    def _chunks_in_use(self, design: Array) -> Array:
-        size = self.actions.shape[1]
-        return (read(self.sizes, design) + size - 1) // size
-
-    def has_room(self, steps: Steps) -> tuple[Array, Array]:
-        refused = steps.live & (read(self.sizes, steps.design) >= self.capacity)
-        return steps.live & ~refused, Status.REPLAY_FULL.when(refused)
-
-    def added(self, gram: Gram, steps: Steps) -> Self:
-        return self.placed(gram, steps, read(self.sizes, steps.design))
-
-    def placed(self, gram: Gram, steps: Steps, positions: Array) -> Self:
-        """Stores each step at the given position of its regression."""
-        chunk, place = self._locate(steps.design, positions)
-        chunk = jnp.where(steps.continues, chunk, len(self.rows))
+    def added(self, gram: Gram, samples: Samples) -> tuple[Self, Array, Array]:
+        design, positions = samples.design, read(self.sizes, samples.design)
+        if not samples.are_distinct:
+            positions += Groups.of(design, samples.live, len(self.sizes)).ranks(design)
+        fits = positions < self.capacity
+        page, place = self.locate(design, positions)
+        page = jnp.where(samples.continues & fits, page, len(self.rows))
         arrivals = self.arrivals
         if arrivals is not None:
-            arrivals = arrivals.at[chunk, :, place].set(arrivals_of(steps), mode="drop")
-        return type(self)(
+            arrivals = arrivals.at[page, :, place].set(arrivals_of(samples), mode="drop")
+        memory = dataclasses.replace(
+            self,
             arrivals=arrivals,
-            rows=self.rows.at[chunk, place].set(gram.rows(steps), mode="drop"),
-            actions=self.actions.at[chunk, place].set(steps.action, mode="drop"),
-            next_codes=self.next_codes.at[chunk, ..., place].set(steps.next_code, mode="drop"),
-            sizes=self.sizes.at[steps.design].add(steps.live.astype(np.int32)),
-            capacity=self.capacity,
+            sites=self._sites_with(samples.next, page, place),
+            sizes=self.sizes.at[design].add((samples.live & fits).astype(np.int32)),
+            rows=self.rows.at[page, place].set(samples.weighted(gram.rows(samples)), mode="drop"),
+            actions=self.actions.at[page, place].set(samples.action, mode="drop"),
         )
+        return memory, fits, Status.REPLAY_FULL.when(samples.live & ~fits)
 
-    def blank_widths(self, spec: Spec) -> Array:
-        chunks, size = self.actions.shape
-        return jnp.zeros((chunks, spec.num_actions, size), spec.dtype)
-
-    def refresh(self, widths: Array, spec: Spec, gram: Gram) -> Array:
-        def one_design(design: Array, widths: Array) -> Array:
-            next_gram = at(gram, jnp.minimum(design + 1, len(self.sizes) - 1))
-            first, _ = self._locate(design, 0)
-
-            def one_chunk(i: Array, widths: Array) -> Array:
-                return write(widths, first + i, next_gram.widths(read(self.next_codes, first + i)))
-
-            return repeat(self._chunks_in_use(design), one_chunk, widths)
-
-        return repeat(len(self.sizes), one_design, widths)
-
-    def admit(self, widths: Array, gram: Gram, drops: Array) -> Array:
-        def before_drop(gram: Gram, drop: Array, code: Array) -> Array:
-            return jnp.sqrt(gram.widths(code) ** 2 + gram.predict(drop, code) ** 2)
-
-        # Step h's matrix values the next states of step h − 1; step 0's gives the unused last part.
-        designs = jnp.roll(indices(len(self.sizes)), 1)
-        chunk, place = self._locate(designs, jnp.maximum(read(self.sizes, designs) - 1, 0))
-        codes = read(self.next_codes, (chunk, ..., place))
-        return widths.at[chunk, :, place].set(jax.vmap(before_drop)(gram, drops, codes))
-
-    def nothing_ahead(self, weights: Array) -> Sums:
-        squares = None if self.arrivals is None else jnp.zeros((), weights.dtype)
-        return Sums(jnp.zeros_like(weights), squares)
-
-    def sums(self, rewards: Array, ahead: Sums, design: Array) -> Sums:
-        return ahead._replace(moment=rewards + ahead.moment)
-
-    def back_up(
-        self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
-    ) -> tuple[Sums, Array | None, None]:
+    def gathered(self, ahead: Sums, gram: Gram, page: Array, values: Array) -> Sums:
         assert isinstance(gram, Factored)
-        design = jnp.clip(h - 1, 0, len(self.sizes) - 1)
-        first, _ = self._locate(design, 0)
-
-        def one_chunk(i: Array, carry: tuple) -> tuple:
-            total, widths = carry
-            chunk = first + i
-            found = value(read(self.next_codes, chunk), at(widths, chunk))
-            if store and widths is not None and found.widths is not None:
-                widths = write(widths, chunk, found.widths)
-            rows, actions = read(self.rows, chunk), read(self.actions, chunk)
-            moment = gram.project(rows, actions, found.values)
-            part = Sums.of(moment, at(self.arrivals, chunk), found.values)
-            return jax.tree.map(jnp.add, total, part), widths
-
-        chunks = jnp.where(h > 0, self._chunks_in_use(design), 0)
-        nothing = self.nothing_ahead(jnp.zeros(gram.root.shape[:-1], spec.dtype))
-        return *repeat(chunks, one_chunk, (nothing, widths)), None
+        moment = gram.project(read(self.rows, page), read(self.actions, page), values)
+        return jax.tree.map(jnp.add, ahead, Sums.of(moment, at(self.arrivals, page), values))

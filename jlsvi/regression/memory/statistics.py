@@ -1,23 +1,27 @@
 """Sufficient statistics for finitely many states: planning costs the same after any K."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import ClassVar, Self
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jlsvi.core.data import Steps, zero_unless
+from jlsvi.core.feature_maps import Sites
+from jlsvi.core.samples import Samples, zero_unless
 from jlsvi.core.spec import Spec
 from jlsvi.core.status import Status
-from jlsvi.kernels.batching import at, look_up, read, repeat, write
-from jlsvi.kernels.precision import add_at, first_true, indices
-from jlsvi.kernels.reductions import fuses, plus_product, weighted_sum
-from jlsvi.regression.gram import DiagonalGram, Gram, lowered
-from jlsvi.regression.memory.base import Memory, Sums, Valuer, arrivals_of
+from jlsvi.kernels.batching import at, look_up, read, until_done
+from jlsvi.kernels.precision import Tree, add_at, first_true
+from jlsvi.kernels.reductions import plus_product, weighted_sum
+from jlsvi.regression.gram import Gram
+from jlsvi.regression.memory.base import Memory, Sums, arrivals_of
 
 
 class Statistics(Memory):
-    """Values every state at every step, and caches widths as `[D, A, S]`."""
+    """Values every state at every step."""
+
+    lists_every_state: ClassVar[bool] = True
 
     flows: Array
 
@@ -25,59 +29,45 @@ class Statistics(Memory):
         """Σφ·(r + V(x')) over one regression's transitions, given Σφr and V `[S]`."""
         raise NotImplementedError
 
-    def blank_widths(self, spec: Spec) -> Array:
-        return jnp.zeros((len(self.flows), spec.num_actions, spec.num_states or 0), spec.dtype)
+    def pages(self) -> tuple[int, int]:
+        return len(self.flows), self.flows.shape[-1]
 
-    def refresh(self, widths: Array, spec: Spec, gram: Gram) -> Array:
-        if isinstance(gram, DiagonalGram):
-            return gram.root
-
-        def one(design: Array, widths: Array) -> Array:
-            return write(widths, design, at(gram, design).widths(spec.all_codes(design)))
-
-        return repeat(len(widths), one, widths)
-
-    def lower_early(
-        self, widths: Array, spec: Spec, gram: Gram, drops: Array
-    ) -> tuple[Array, Array | None]:
-        designs = indices(len(widths))
-        if not fuses(spec.all_codes(designs[0])):
-            return widths, drops
-        # With no matrix product to share, one kernel can lower the widths of all steps in place.
-        falls = jax.vmap(lambda h, drop: gram.predict(drop, spec.all_codes(h)))(designs, drops)
-        return lowered(widths, falls), None
+    def each_page(
+        self,
+        spec: Spec,
+        h: Array,
+        needed: Array | bool,
+        body: Callable[[Array, Sites, Tree], Tree],
+        carry: Tree,
+    ) -> Tree:
+        return body(jnp.minimum(h, len(self.flows) - 1), spec.all_sites(h), carry)
 
     def nothing_ahead(self, weights: Array) -> Array:
         return jnp.zeros(self.flows.shape[-1], weights.dtype)
 
+    def gathered(self, ahead: Array, gram: Gram, page: Array, values: Array) -> Array:
+        # The values pass through the loop's carry, or XLA computes them anew for each successor.
+        return values
+
     def sums(self, rewards: Array, ahead: Array, design: Array) -> Sums:
         return Sums.of(self.moment(rewards, design, ahead), at(self.arrivals, design), ahead)
 
-    def back_up(
-        self, spec: Spec, gram: Gram, h: Array, value: Valuer, widths: Array | None, store: bool
-    ) -> tuple[Array, Array | None, Array | None]:
-        here = jnp.minimum(h, len(self.flows) - 1)
-        found = value(spec.all_codes(h), at(widths, here))
-        if store and widths is not None and found.widths is not None:
-            widths = write(widths, here, found.widths)
-        # The values pass through the loop's carry, or XLA computes them anew for each successor.
-        return found.values, widths, found.scores
-
-    def _arrived(self, steps: Steps) -> Array | None:
+    def _arrived(self, samples: Samples) -> Array | None:
         if self.arrivals is None:
             return None
-        return self.arrivals.at[steps.design, :, steps.next_state].add(arrivals_of(steps))
+        return self.arrivals.at[samples.design, :, samples.next.obs].add(arrivals_of(samples))
 
 
 class Flows(Statistics):
     """M = Σφ·e(x')ᵀ, `[D, *weights, S]`, so that Σφ·V(x') = MV."""
 
-    lost: Array | None  # see `add_at`
+    rounding: Array | None  # see `add_at`
 
-    def added(self, gram: Gram, steps: Steps) -> Self:
-        rows = zero_unless(steps.continues, gram.rows(steps))
-        where = (steps.design, *gram.address(steps)[1:], ..., steps.next_state)
-        return type(self)(self._arrived(steps), *add_at(self.flows, self.lost, where, rows))
+    def added(self, gram: Gram, samples: Samples) -> tuple[Self, Array, Array]:
+        rows = zero_unless(samples.continues, samples.weighted(gram.rows(samples)))
+        where = (samples.design, *gram.address(samples)[1:], ..., samples.next.obs)
+        flows = add_at(self.flows, self.rounding, where, rows, samples.are_distinct)
+        return type(self)(self._arrived(samples), *flows), samples.live, jnp.zeros((), np.int32)
 
     def moment(self, rewards: Array, design: Array, values: Array) -> Array:
         return plus_product(rewards, self.flows, design, values)
@@ -88,26 +78,29 @@ class Successors(Statistics):
 
     states: Array  # [D, m, A, S], the next state that each slot counts
 
-    def _slot(self, steps: Steps) -> tuple[Array, Array]:
-        """The slot that has each step's next state or else is free, and whether there is one."""
-        where = (steps.design, slice(None), steps.action, steps.code)
-        is_free = read(self.flows, where) == 0
-        # Slots fill in order, so one that matches comes before any that is free.
-        usable = is_free | (read(self.states, where) == steps.next_state[:, None])
-        return first_true(usable.T), usable.any(axis=1)
+    def added(self, gram: Gram, samples: Samples) -> tuple[Self, Array, Array]:
+        design, action, state = samples.design, samples.action, samples.here.code
+        target, counts = samples.next.obs, samples.weighted(samples.live.astype(self.flows.dtype))
+        every_slot, no_slot = (design, slice(None), action, state), self.flows.shape[1]
 
-    def has_room(self, steps: Steps) -> tuple[Array, Array]:
-        refused = steps.continues & ~self._slot(steps)[1]
-        return steps.live & ~refused, Status.SUCCESSORS_FULL.when(refused)
+        def place(carry: tuple) -> tuple:
+            flows, states, left, refused = carry
+            # Slots fill in order, so one that matches comes before any that is free.
+            usable = (read(flows, every_slot) == 0) | (read(states, every_slot) == target[:, None])
+            fits, slot = usable.any(axis=1), first_true(usable.T)
+            where = (design, jnp.where(left & fits, slot, no_slot), action, state)
+            states, placed = states.at[where].set(target, mode="drop"), left & fits
+            if not samples.are_distinct:  # several may have claimed one free slot
+                placed &= read(states, (design, slot, action, state)) == target
+            flows = flows.at[where].add(zero_unless(placed, counts), mode="drop")
+            return flows, states, left & fits & ~placed, refused | (left & ~fits)
 
-    def added(self, gram: Gram, steps: Steps) -> Self:
-        slot = jnp.where(steps.continues, self._slot(steps)[0], self.flows.shape[1])
-        where = (steps.design, slot, steps.action, steps.code)
-        return type(self)(
-            self._arrived(steps),
-            self.flows.at[where].add(1, mode="drop"),
-            self.states.at[where].set(steps.next_state, mode="drop"),
+        start = self.flows, self.states, samples.continues, jnp.zeros_like(samples.live)
+        flows, states, _, refused = (
+            place(start) if samples.are_distinct else until_done(lambda c: c[2].any(), place, start)
         )
+        memory = type(self)(self._arrived(samples.only(~refused)), flows, states)
+        return memory, ~refused, Status.SUCCESSORS_FULL.when(refused)
 
     def moment(self, rewards: Array, design: Array, values: Array) -> Array:
         counts = read(self.flows, design).astype(values.dtype)

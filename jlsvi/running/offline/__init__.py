@@ -4,21 +4,25 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
-from jlsvi.agents import LSVI, Agent
-from jlsvi.agents.protocol import usable_by
+from jlsvi.agents import Agent
+from jlsvi.agents.protocol import abilities_of, usable_by
 from jlsvi.core import checks
-from jlsvi.core.data import Episode
+from jlsvi.core.episodes import Episode, Transitions, from_episodes
 from jlsvi.core.spec import Spec
-from jlsvi.kernels.precision import floats
+from jlsvi.core.status import Status, warn_of_new
+from jlsvi.kernels.precision import float64_scope
 from jlsvi.running.offline import flat, logs
-from jlsvi.running.offline.absorb import absorbed
 
 if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = ["fit"]
+
+# The faults by which a fit would silently leave data out.
+_REFUSALS = Status.SUCCESSORS_FULL | Status.NOT_ALLOWED | Status.NON_FINITE
 
 
 def fit(
@@ -31,8 +35,8 @@ def fit(
 ) -> Any:
     """The planned state of an agent that has seen the logged episodes, and nothing else.
 
-    An LSVI agent takes them all in one factorisation, and any other agent one by one. This is host
-    code: it cannot be `jit`ted.
+    An LSVI agent takes them in blocks, as `observe_steps` does, and any other agent one by one. It
+    works under `jit` and `vmap` if the episodes are one `Episode` of arrays.
 
     Args:
         agent: Any agent; `jlsvi.pevi()` is made for this.
@@ -55,23 +59,38 @@ def fit(
     """
     key = jax.random.key(0) if key is None else checks.key("key", key)
     if checks.is_traced(episodes):
-        raise ValueError("fit reads its data on the host; under jit, use agent.observe_steps")
-    if flat.is_log(episodes):
-        logged, live = flat.checked(spec, episodes, may_share=getattr(agent, "shared", True))
+        if not isinstance(episodes, Episode) or jnp.ndim(episodes.actions) != 2:
+            raise ValueError("under jit or vmap, give fit one Episode whose arrays lead with K")
+        logged = episodes
+    elif flat.is_log(episodes):
+        logged = flat.cut(spec, episodes, may_share=getattr(agent, "shared", True))
     else:
-        logged, live = logs.checked(spec, episodes)
-    if capacity is not None:
-        capacity = checks.count("capacity", capacity, minimum=len(live))
-    if type(agent) is LSVI:
-        unlimited = capacity is None and spec.num_states
-        state = absorbed(
-            agent.init(spec, None if unlimited else capacity or len(live)), logged, live
-        )
+        logged = logs.stacked(spec, episodes)
+    count, can = len(logged.actions), abilities_of(agent)
+    transitions = from_episodes(spec, logged, count)
+    room: Any = None if capacity is None else checks.count("capacity", capacity, minimum=count)
+    if room is None and not (can.unlimited and spec.num_states):
+        room = count
+    state = agent.init(usable_by(agent, spec), room)
+    if can.fit:
+        state = can.fit(state, transitions, key)
     else:
-        logged = usable_by(agent, logged._replace(rewards=floats(logged.rewards)))
-        state = agent.init(usable_by(agent, spec), capacity or len(live))
-        state = _observe_each(agent, state, logged)
-    return agent.plan(state, key)
+        checked = usable_by(agent, _as_episodes(transitions, spec.horizon))
+        state = agent.plan(_observe_each(agent, state, checked), key)
+    status = getattr(state, "status", 0)
+    if not checks.is_traced(status) and int(status) & _REFUSALS:
+        raise ValueError(f"the episodes cannot be fitted: {Status(int(status)).explain()}")
+    warn_of_new(status)
+    return state
+
+
+@float64_scope()
+def _as_episodes(transitions: Transitions, horizon: int) -> Episode:
+    steps = jax.tree.map(lambda x: jnp.reshape(x, (-1, horizon, *x.shape[1:])), transitions)
+    obs = jax.tree.map(lambda x, y: jnp.concatenate([x[:, :1], y], 1), steps.obs, steps.next_obs)
+    is_last = steps.mask & ~jnp.pad(steps.mask[:, 1:], [(0, 0), (0, 1)], constant_values=True)
+    terminated = steps.terminated & steps.mask
+    return Episode(obs, steps.action, steps.reward, terminated, is_last & ~terminated)
 
 
 @jax.jit

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jlsvi.core import checks
-from jlsvi.core.data import Episode
+from jlsvi.core.episodes import Episode
 from jlsvi.core.spec import Spec
 from jlsvi.running.offline import columns
 
@@ -19,8 +19,8 @@ def is_log(given: Any) -> bool:
     return isinstance(given, Mapping) or hasattr(given, "columns")
 
 
-def checked(spec: Spec, log: Any, may_share: bool) -> tuple[Episode, np.ndarray]:
-    """The episodes as NumPy arrays `[K, ...]`, and which steps `[K, H]` are to be learned.
+def cut(spec: Spec, log: Any, may_share: bool) -> Episode:
+    """The episodes as NumPy arrays `[K, ...]`. A fault is named by its row.
 
     `may_share` says that the agent may use a transition at other steps than its own.
     """
@@ -33,8 +33,8 @@ def checked(spec: Spec, log: Any, may_share: bool) -> tuple[Episode, np.ndarray]
     if not every.size:
         raise ValueError("the log is empty; give at least one row")
     actions, rewards, terminals, timeouts = (_column(x, log[x], len(every)) for x in COLUMNS[1:])
-    terminated = columns.flags("terminals", terminals, every)
-    ended = terminated | columns.flags("timeouts", timeouts, every)
+    terminated = checks.flags(_in_rows("terminals"), terminals)
+    ended = terminated | checks.flags(_in_rows("timeouts"), timeouts)
     ended[-1] = True
     last = np.flatnonzero(ended)
     lengths = _lengths(last, spec.horizon)
@@ -66,12 +66,16 @@ def checked(spec: Spec, log: Any, may_share: bool) -> tuple[Episode, np.ndarray]
 
     episodes = Episode(
         obs=jax.tree.map(path, obs, following),
-        actions=by_episode(columns.indices("actions", actions, spec.num_actions, is_whole)),
-        rewards=by_episode(columns.rewards(rewards, is_whole)),
+        actions=by_episode(checks.index(_in_rows("actions"), actions, spec.num_actions, is_whole)),
+        rewards=by_episode(checks.finite(_in_rows("rewards"), rewards, is_whole)),
         terminated=by_episode(terminated),
     )
     is_last = np.arange(1, spec.horizon + 1) == lengths[:, None]
-    return episodes._replace(truncated=is_last & ~episodes.terminated), live
+    return episodes._replace(truncated=is_last & ~episodes.terminated)
+
+
+def _in_rows(name: str) -> str:
+    return checks.Placed.at(name, "row {}")
 
 
 def _column(name: str, values: Any, count: int, shape: tuple[int, ...] = ()) -> np.ndarray:
@@ -89,9 +93,11 @@ def _column(name: str, values: Any, count: int, shape: tuple[int, ...] = ()) -> 
 def _observations(spec: Spec, log: Any, name: str, counts: np.ndarray) -> Any:
     examples, structure = jax.tree.flatten(spec.obs)
     parts = [
-        columns.observations(spec, name, _column(name, part, len(counts), example.shape), counts)
+        checks.finite(_in_rows(name), _column(name, part, len(counts), example.shape), counts)
         for part, example in zip(spec.obs_parts(name, log[name]), examples, strict=True)
     ]
+    if spec.num_states:
+        return checks.index(_in_rows(name), parts[0], spec.num_states, counts)
     return jax.tree.unflatten(structure, parts)
 
 
@@ -114,4 +120,5 @@ def _require_chain(obs: np.ndarray, following: np.ndarray, ended: np.ndarray) ->
     if "f" in (obs.dtype.kind, following.dtype.kind):  # one may have been rounded to float32
         joins |= following[:-1].astype(np.float32) == obs[1:].astype(np.float32)
     wanted = "the next row's observations; keep the rows in order, and mark each episode's end"
-    columns.require("next_observations", following[:-1], joins, ~ended[:-1], wanted)
+    ends = ended[:-1].reshape(-1, *[1] * (joins.ndim - 1))
+    checks.require(_in_rows("next_observations"), following[:-1], joins | ends, wanted)

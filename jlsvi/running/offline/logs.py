@@ -1,4 +1,4 @@
-"""Checks a batch of logged episodes, and names the episode that is wrong."""
+"""Stacks logged episodes of any length, and names the episode whose shape is wrong."""
 
 import contextlib
 from typing import Any
@@ -6,13 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jlsvi.core.data import Episode
+from jlsvi.core import checks
+from jlsvi.core.episodes import IN_EPISODES, Episode, before_the_end
 from jlsvi.core.spec import Spec
 from jlsvi.running.offline import columns
 
 
-def checked(spec: Spec, logged: Any) -> tuple[Episode, np.ndarray]:
-    """The episodes as NumPy arrays `[K, ...]`, and which steps `[K, H]` come before their end."""
+def stacked(spec: Spec, logged: Any) -> Episode:
+    """The episodes as NumPy arrays `[K, ...]`, padded to the horizon."""
     if not isinstance(logged, Episode):
         logged = _by_field(spec, list(logged))
     horizon = spec.horizon
@@ -25,25 +26,19 @@ def checked(spec: Spec, logged: Any) -> tuple[Episode, np.ndarray]:
 
     actions, rewards = column("actions", logged.actions), column("rewards", logged.rewards)
     terminated = column("terminated", logged.terminated)
-    truncated = column("truncated", logged.truncated)
-    ended = (terminated != 0) | (truncated != 0)
-    short = np.flatnonzero(lengths < horizon)
-    ended[short, lengths[short] - 1] = True
-    live = np.ones_like(ended)
-    live[:, 1:] = ~np.logical_or.accumulate(ended[:, :-1], axis=1)
-    columns.flags("truncated", truncated, live)
-    terminated = columns.flags("terminated", terminated, live)
-    seen = np.column_stack([live[:, :1], live & ~terminated])
+    truncated = column("truncated", logged.truncated).copy()
+    last = np.flatnonzero(lengths < horizon), lengths[lengths < horizon] - 1
+    truncated[last] = np.where(truncated[last] == 0, 1, truncated[last])
+    live = before_the_end((terminated != 0) | (truncated != 0))
+    is_seen = np.insert(live & (terminated == 0), 0, True, axis=1)
 
     def observed(example: Any, part: Any) -> np.ndarray:
-        stacked = _stacked("obs", part, lengths + 1, horizon + 1, example.shape)
-        return columns.observations(spec, "obs", stacked, seen)
+        path = _stacked("obs", part, lengths + 1, horizon + 1, example.shape)
+        return checks.finite(checks.Placed.at("obs", IN_EPISODES), path, is_seen)
 
     examples, structure = jax.tree.flatten(spec.obs)
     obs = jax.tree.unflatten(structure, map(observed, examples, spec.obs_parts("obs", logged.obs)))
-    rewards = columns.rewards(rewards, live)
-    actions = columns.indices("actions", actions, spec.num_actions, live)
-    return Episode(obs, actions, rewards, terminated, ended & ~terminated), live
+    return Episode(obs, actions, rewards, terminated, truncated)
 
 
 def _by_field(spec: Spec, episodes: list[Episode]) -> Episode:
