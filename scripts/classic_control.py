@@ -19,8 +19,9 @@ def main(arguments=None):
     parser.add_argument("--horizon", type=int, default=200)
     parser.add_argument("--beta", type=float)
     parser.add_argument("--switch", type=float)
+    parser.add_argument("--memory", type=int)
     options = parser.parse_args(arguments)
-    agent = jlsvi.lsvi_ucb(options.beta, shared=True, switch=options.switch)
+    agent = jlsvi.lsvi_ucb(options.beta, shared=True, switch=options.switch, memory=options.memory)
     first = options.episodes * 4 // 5
 
     for task in options.tasks:

@@ -22,7 +22,7 @@ def script(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", [name, *arguments])
         variables = runpy.run_path(str(SCRIPTS / name), run_name="__main__")
         printed = capsys.readouterr().out
-        assert "healthy" in printed
+        assert "status" not in printed or "status: healthy" in printed
         return variables, printed
 
     return run
@@ -50,4 +50,25 @@ def test_gymnasium_loop(script):
 def test_classic_control(script):
     require_gymnax()
     _, printed = script("classic_control.py", "MountainCar-v0", "--seeds=1", "--episodes=30")
+    assert "healthy" in printed
     assert float(re.findall(r"median: *(\S+)", printed)[0]) > -170  # −200 at random
+
+
+def test_policy_optimisation(script):
+    assert script("policy_optimisation.py", "2000")[0]["late"].max() < 0.1
+    assert len((SCRIPTS / "policy_optimisation.py").read_text().splitlines()) <= 60
+
+
+def test_tic_tac_toe(script):
+    variables, _ = script("tic_tac_toe.py")
+    assert variables["learned"] > variables["baseline"] + 0.5
+
+
+def test_ppo_with_bonus(script):
+    variables, _ = script("ppo_with_bonus.py")
+    assert variables["curious"].mean() > variables["plain"].mean() + 0.4
+
+
+def test_endless_cartpole(script):
+    require_gymnax()
+    assert script("endless_cartpole.py", "3e5")[0]["lengths"][-1] > 400
