@@ -54,7 +54,9 @@ def regret():
     agents = {str(size): jlsvi.lsvi_ucb(memory=size) for size in sizes}
     runs = jlsvi.sweep(agents, env, episodes=3000, seeds=8, log_every=3000)
     means = runs.cumulative_regret.mean("seed").values.ravel()
-    report("continuous_linear, K=3,000", ["memory", "regret"], zip(sizes, means.round(1), strict=True))
+    report(
+        "continuous_linear, K=3,000", ["memory", "regret"], zip(sizes, means.round(1), strict=True)
+    )
 
 
 def blocks():

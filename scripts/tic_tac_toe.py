@@ -66,7 +66,9 @@ def train(key):
 @jax.jit
 def random_play(key):
     keys = jax.random.split(key, ROUNDS)
-    return jax.vmap(lambda key: play_many(lambda h, x, k: any_of(empty_squares(x), k), key)[1])(keys)
+    return jax.vmap(lambda key: play_many(lambda h, x, k: any_of(empty_squares(x), k), key)[1])(
+        keys
+    )
 
 
 if __name__ == "__main__":

@@ -97,7 +97,8 @@ if __name__ == "__main__":
         state = after(agent, agent.init(make_spec(), CAPACITY), range(SAVED_AFTER))
         assert state.status == 0
         jlsvi.save_state(folder / f"{name}.npz", state)
-        answers[name] = scores(agent, state)
+        with jax.enable_x64(True):
+            answers[name] = scores(agent, state)
         if name == "default-diagonal-flows":
             jlsvi.save_state(folder / "nested-batch.npz", {"runs": jlsvi.stack([state, state])})
     np.savez(folder / "scores.npz", **answers)

@@ -126,9 +126,11 @@ def test_bad_episodes_raise_or_under_jit_set_the_status(episode, message, bit):
 def test_one_successor_too_many_sets_the_status():
     agent = jlsvi.lsvi_ucb()
     state = agent.init(jlsvi.Spec(1, 1, None, (0, 1), num_states=9, max_successors=2))
-    for reached, status in (4, 0), (0, 0), (4, 0), (5, Status.SUCCESSORS_FULL):
+    for reached in 4, 0, 4:
         state = agent.observe(state, Episode([1, reached], [0], [0]))
-        assert int(state.status) == status
+        assert int(state.status) == 0
+    with pytest.warns(RuntimeWarning, match="too many successors"):
+        assert agent.observe(state, Episode([1, 5], [0], [0])).status == Status.SUCCESSORS_FULL
 
 
 def test_an_overflow_marks_only_its_own_run():

@@ -68,7 +68,8 @@ def test_steps_after_the_end_add_nothing(padding, end, observe):
 def test_a_full_replay_sets_status_and_keeps_what_it_has():
     full = AGENT.observe(AGENT.observe(fresh(), GOOD), GOOD)
     assert full.status == 0
-    overfull = AGENT.observe(full, GOOD._replace(obs=-GOOD.obs))
+    with pytest.warns(RuntimeWarning, match="memory was full"):
+        overfull = AGENT.observe(full, GOOD._replace(obs=-GOOD.obs))
     assert overfull.status == Status.REPLAY_FULL
     assert AGENT.plan(overfull, KEY).status == Status.REPLAY_FULL
     assert_same_learning(overfull, full)
@@ -94,8 +95,9 @@ def test_continuous_actions_are_refused():
 @pytest.mark.parametrize("reward", [-0.01, 1.01])
 def test_a_reward_outside_its_range_sets_status(reward):
     bad = GOOD._replace(rewards=np.float32([0, reward, 0]))
-    for observe in (AGENT.observe, observe_traced):
-        assert observe(fresh(), bad).status == Status.REWARD_RANGE
+    assert observe_traced(fresh(), bad).status == Status.REWARD_RANGE
+    with pytest.warns(RuntimeWarning, match="outside reward_range"):
+        assert AGENT.observe(fresh(), bad).status == Status.REWARD_RANGE
 
 
 def test_a_broken_observation_sets_status():

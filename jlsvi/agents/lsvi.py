@@ -19,7 +19,7 @@ from jlsvi.core.episodes import Episode, Transitions
 from jlsvi.core.feature_maps import Sites
 from jlsvi.core.spec import Spec
 from jlsvi.core.status import warn_of_new
-from jlsvi.kernels.precision import astype, float64_scope
+from jlsvi.kernels.precision import astype, dtype_in_jit, float64_scope
 
 
 class LSVI(Settings, Queries):
@@ -142,7 +142,7 @@ class LSVI(Settings, Queries):
             raise ValueError(f"state must come from agent.init, but is a {type(state).__name__}")
         data = state.data
         learned = jax.tree.leaves((data.gram, data.rewards, state.plan.weights))
-        found = {x.dtype.name for x in learned if x.dtype.kind == "f"}
+        found = {dtype_in_jit(x).name for x in learned if x.dtype.kind == "f"}
         if found != {self.dtype}:
             raise ValueError(
                 f"the state holds {' and '.join(sorted(found))} but the agent is {self.dtype}; "
@@ -182,11 +182,11 @@ class LSVI(Settings, Queries):
         logged = logged._replace(reward=astype(logged.reward, self.dtype))
         return self.replan(learning.learn_loose(self, state, logged), key)
 
-    @float64_scope()
     def _resume(self, state: State, episodes: int) -> State:
         self.check_state(state)
         state = with_ridge(state, state.data.gram, self.ridge)
-        return state._replace(data=state.data.with_room_for(episodes * state.spec.horizon))
+        with float64_scope():
+            return state._replace(data=state.data.with_room_for(episodes * state.spec.horizon))
 
     def _checked(self, state: State, h: Any, obs: Any) -> tuple[Array, Any]:
         return super()._checked(state, 0 if self.stationary else h, obs)

@@ -77,10 +77,11 @@ class Queries(Module):
 
     def _checked(self, state: Any, h: Any, obs: Any) -> tuple[Array, Any]:
         self.check_state(state)
+        checks.shape("h", h, {"one step": ()})
+        question = checks.index("h", h, state.spec.horizon), state.spec.check_obs("obs", obs, ())
         if not checks.is_traced(state.plans) and not int(state.plans):
             raise ValueError("the state has no plan yet; call agent.plan first")
-        checks.shape("h", h, {"one step": ()})
-        return checks.index("h", h, state.spec.horizon), state.spec.check_obs("obs", obs, ())
+        return question
 
     @functools.partial(jax.jit, static_argnums=1)
     def _answer(self, what: str, state: Any, h: Array, obs: Any, key: Any = None) -> Array:

@@ -20,7 +20,7 @@ from jlsvi.core.samples import encode, zero_unless
 from jlsvi.core.spec import Spec
 from jlsvi.core.status import Status, warn_of_new
 from jlsvi.kernels.batching import at, at_step, read
-from jlsvi.kernels.precision import astype, dot, float64_scope, floats, indices
+from jlsvi.kernels.precision import astype, dot, dtype_in_jit, float64_scope, floats, indices
 from jlsvi.kernels.reductions import largest
 from jlsvi.regression import gram as grams
 
@@ -155,7 +155,7 @@ class UCRLVTR(Queries):
     def check_state(self, state: State) -> None:
         if not isinstance(state, State):
             raise ValueError(f"state must come from agent.init, but is a {type(state).__name__}")
-        if state.theta.dtype != np.float64:
+        if dtype_in_jit(state.theta) != np.float64:
             raise ValueError(
                 "the state has become float32; keep it in JAX arrays, outside jnp calls"
             )

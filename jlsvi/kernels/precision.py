@@ -44,6 +44,12 @@ def astype(tree: Tree, dtype: DTypeLike) -> Tree:
     return jax.tree.map(cast, tree)
 
 
+def dtype_in_jit(array: Any) -> np.dtype:
+    """With x64 off, `jit` rounds NumPy's arrays, and not JAX's."""
+    is_numpy = isinstance(array, np.ndarray)
+    return np.dtype(jax.dtypes.canonicalize_dtype(array.dtype) if is_numpy else array.dtype)
+
+
 def for_caller(result: Tree) -> Tree:
     """A result in the caller's float type: float32 if x64 is off."""
     return result if caller_has_x64() else astype(result, np.float32)

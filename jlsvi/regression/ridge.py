@@ -20,7 +20,7 @@ def first_units(spec: Spec, example: Array) -> Array:
     known = spec.features.units(spec.dtype)
     if known is None:
         return _measured(example[None])
-    return jnp.broadcast_to(known, example.shape[:1] or (1,)).astype(spec.dtype)
+    return jnp.broadcast_to(jnp.asarray(known, spec.dtype), example.shape[:1] or (1,))
 
 
 def units_in(samples: Samples, ridge: Array) -> Array:
