@@ -18,8 +18,8 @@ from jlsvi.kernels.batching import at, read, repeat
 from jlsvi.kernels.precision import astype, float64_scope, indices
 
 # Large batches are taken in chunks, whose features are never all written out.
-CHUNK_SIZES = (2**12, 2**17)
-BLOCKS_IN_CHUNK = 128
+CHUNK_SIZES = (2**11, 2**17)
+BLOCKS_IN_CHUNK = 16
 WEIGHED_TOGETHER = 256
 
 

@@ -1,10 +1,9 @@
 """Adds rows to Λ = λI + Σφφᵀ, which is held as `root` = Cᵀ with Λ⁻¹ = CCᵀ."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jlsvi.kernels.batching import read, repeat, select
+from jlsvi.kernels.batching import batch_max, read, repeat, select
 from jlsvi.kernels.grouping import Groups
 from jlsvi.kernels.precision import dot, first_true, indices
 from jlsvi.kernels.reductions import count_at_most, products
@@ -47,7 +46,8 @@ def block_update(root: Array, rows: Array) -> tuple[Array, Array]:
     With F = rows·C and LLᵀ = I + FᵀF, the new Cᵀ is L⁻¹Cᵀ. L comes from the rows' Gram product,
     which is fast but squares their condition, or where that would lose digits from a QR of F.
     """
-    identity, product = jnp.eye(len(root), dtype=root.dtype), dot(rows, rows, (0, 0))
+    columns = lax.optimization_barrier(rows.T)  # XLA's fast product wants them this way round
+    identity, product = jnp.eye(len(root), dtype=root.dtype), dot(columns, rows)
 
     def inverted(lower: Array) -> Array:
         return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
@@ -57,18 +57,20 @@ def block_update(root: Array, rows: Array) -> tuple[Array, Array]:
     magnification = jnp.sum((inverse * sizes[None, :]) ** 2)
     is_unsafe = ~(magnification <= MAX_MAGNIFICATION[root.dtype.name])
 
-    def by_qr(_: Array, inverse: Array) -> Array:
+    def by_qr() -> Array:
         stacked = jnp.concatenate([dot(rows, root, (1, 1)), identity])
         upper = lax.linalg.qr(stacked, full_matrices=False)[1]
         return select(is_unsafe, inverted(upper.T), inverse)
 
-    inverse = repeat(is_unsafe, by_qr, inverse)
+    # A real branch: XLA would lift the factorisation out of a loop, and so always make it.
+    inverse = lax.cond(batch_max(is_unsafe), by_qr, lambda: inverse)
     return dot(inverse, root), -2 * jnp.sum(jnp.log(jnp.abs(jnp.diagonal(inverse))))
 
 
 def grouped_update(roots: Array, groups: Array, rows: Array, live: Array) -> tuple[Array, Array]:
     """`block_update` of a stack `[G, p, p]`, where each row goes to the factor of its group."""
-    count, size = len(roots), int(np.clip(len(rows) // (4 * len(roots)), 16, MAX_BLOCK))
+    count = len(roots)
+    size = min(9 * len(rows) // (8 * count) + 8, len(rows), MAX_BLOCK)  # mostly one block a group
     sorted_rows = Groups.of(groups, live, count)
     blocks = (sorted_rows.counts + size - 1) // size
     ends = lax.cumsum(blocks)
