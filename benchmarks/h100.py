@@ -1,6 +1,6 @@
 """Compiles the workloads for an H100 with no GPU present, and counts what would run there.
 
-These are counts, not timings. It needs Python 3.12 or newer, the CUDA toolkit (for `ptxas`) and
+These are counts, not timings. It needs the CUDA toolkit (for `ptxas`) and
 
     pip install jax-cuda13-plugin jax-cuda13-pjrt
     JAX_PLATFORMS=cpu python -m benchmarks.h100

@@ -15,6 +15,15 @@ pytestmark = pytest.mark.rounded
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = [
+    jlsvi,
+    jlsvi.envs,
+    jlsvi.features,
+    jlsvi.precision,
+    jlsvi.randnla,
+    jlsvi.results,
+    jlsvi.theory,
+]
 
 
 def blocks(page, language):
@@ -62,9 +71,15 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_lists_every_public_name():
     text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    for module in jlsvi, jlsvi.envs, jlsvi.features, jlsvi.randnla, jlsvi.theory:
+    for module in *MODULES, jlsvi.plot:
         assert all(hasattr(module, name) for name in module.__all__)
         assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_every_public_function_and_class_has_an_example(module):
+    members = {name: getattr(module, name) for name in module.__all__}
+    assert [name for name, x in members.items() if callable(x) and ">>>" not in x.__doc__] == []
 
 
 @pytest.mark.slow

@@ -132,8 +132,9 @@ def lsvi_ucb(beta: ArrayLike | None = None, ridge: ArrayLike | None = None, **op
                 0.9·s·min(width, 1) + n^(1/4)·(0.6·s + 1.2·R·p^(3/4)/(H·m^(2/3)))·width²
 
             s is the largest residual spread from this step on, over H^(1/3); R is what one step may
-            pay; m counts the directions that have data, and n the visits to each; and p is H if the
-            steps share a design, and else 1. As n grows, whatever looks poor is tried again.
+            pay, at most the stated span plus that spread; m counts the directions that have data,
+            and n the visits to each; and p is H if the steps share a design, and else 1. As n
+            grows, whatever looks poor is tried again.
         ridge: λ. By default each column has its own, 1e-6 times its squared size.
         **options: Those of `jlsvi.lsvi`, such as `shared`, `switch` and `memory`.
 
@@ -154,6 +155,12 @@ def action_bonus(
 
     Q and V hold no bonus, so novelty that is several steps away attracts nobody. It is here to
     show that failure. The arguments are those of `lsvi_ucb`.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> agent, env = jlsvi.action_bonus(beta=0.3), jlsvi.envs.river_swim()
+        >>> jlsvi.run(agent, env, jax.random.key(0), episodes=50).regret.shape
+        (50,)
     """
     return LSVI(ActionBonus(beta), ridge, **options)
 
@@ -167,5 +174,13 @@ def pevi(beta: ArrayLike | None = None, ridge: ArrayLike | None = None, **option
     `beta=None` subtracts 1.5·σ·√L·min(width, 1) + 0.05·R·L·width², which is empirical. σ is the
     largest residual spread from this step on, R the size of the rewards seen, and
     L = log(2 + episodes).
+
+    Example:
+        >>> import jax, jlsvi
+        >>> env = jlsvi.envs.river_swim()
+        >>> logged = jlsvi.run(jlsvi.lsvi_ucb(), env, jax.random.key(0), 1000, record=True).episodes
+        >>> state = jlsvi.fit(jlsvi.pevi(), env.spec, logged)
+        >>> float(jlsvi.policy_value(jlsvi.pevi(), state, env)) > 3
+        True
     """
     return LSVI(Penalty(beta), ridge, **options)

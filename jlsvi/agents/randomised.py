@@ -124,6 +124,12 @@ def epsilon_greedy(
     """LSVI with no bonus, which takes a uniformly random action with probability `epsilon`.
 
     `ridge` and the options are those of `jlsvi.lsvi`.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> agent, env = jlsvi.epsilon_greedy(0.05), jlsvi.envs.river_swim()
+        >>> jlsvi.run(agent, env, jax.random.key(0), episodes=50).regret.shape
+        (50,)
     """
     return LSVI(Dithering(epsilon), ridge, **options)
 
@@ -138,6 +144,12 @@ def rlsvi(sigma: ArrayLike | None = None, ridge: ArrayLike | None = None, **opti
         sigma: σ. The default is 0.4·R/√H, with the R of `lsvi_ucb`: what one step may pay.
         ridge: λ in Λ. The paper's prior precision is λ/σ².
         **options: Those of `jlsvi.lsvi`.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> agent, env = jlsvi.rlsvi(sigma=0.1), jlsvi.envs.river_swim()
+        >>> jlsvi.run(agent, env, jax.random.key(0), episodes=50).regret.shape
+        (50,)
     """
     return LSVI(Gaussian(sigma, 1), ridge, **{"clip": "none", **options})
 
@@ -154,6 +166,12 @@ def lsvi_phe(
     Perturbing every target and the regulariser gives weights from N(ridge fit, σ²Λ⁻¹), so they
     are drawn directly and no history is kept. `draws` is their number M, and the other arguments
     are those of `rlsvi`.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> agent, env = jlsvi.lsvi_phe(draws=8), jlsvi.envs.river_swim()
+        >>> jlsvi.run(agent, env, jax.random.key(0), episodes=50).regret.shape
+        (50,)
     """
     return LSVI(Gaussian(sigma, draws), ridge, **options)
 
@@ -183,5 +201,11 @@ def lmc_lsvi(
         step_size: Between 0 and 1.
         steps: The number J of updates in each plan.
         **options: Those of `jlsvi.lsvi`.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> agent, env = jlsvi.lmc_lsvi(steps=10), jlsvi.envs.river_swim()
+        >>> jlsvi.run(agent, env, jax.random.key(0), episodes=50).regret.shape
+        (50,)
     """
     return LSVI(Langevin(inverse_temperature, step_size, steps), ridge, **options)

@@ -64,6 +64,12 @@ def state_action(phi: Callable, *params: Any, norm: Any = None) -> FeatureMap:
         params: Pytrees passed first, such as a Flax module's variables.
         norm: The usual length of a feature vector, to give every column the same default ridge,
             1e-6·norm². By default each column's size is measured on the data.
+
+    Example:
+        >>> import jax.numpy as jnp, jlsvi
+        >>> features = jlsvi.features.state_action(lambda obs, a: jnp.append(a * obs, 1.0))
+        >>> jlsvi.theory.dimension(jlsvi.envs.point_mass(features=features))
+        3
     """
     return Function(phi, params, norm, "dense")
 
@@ -72,6 +78,12 @@ def per_action(psi: Callable, *params: Any, norm: Any = None) -> FeatureMap:
     """Features e(action) ⊗ `psi(*params, obs)`, with one Gram block for each action.
 
     The arguments are those of `state_action`.
+
+    Example:
+        >>> import jax.numpy as jnp, jlsvi
+        >>> features = jlsvi.features.per_action(lambda obs: jnp.append(obs, 1.0))
+        >>> jlsvi.theory.dimension(jlsvi.envs.point_mass(features=features))
+        9
     """
     return Function(psi, params, norm, "block")
 

@@ -35,7 +35,17 @@ class Sites(NamedTuple):
 
 
 class FeatureMap(Module):
-    """Base class of feature maps. They are pytrees, so their arrays can be batched."""
+    """Base class of feature maps. They are pytrees, so their arrays can be batched.
+
+    Example:
+        >>> import jax.numpy as jnp, jlsvi
+        >>> class Line(jlsvi.features.FeatureMap):
+        ...     form = "block"
+        ...     def encode(self, h, obs, num_actions):
+        ...         return jnp.array([1.0, obs])
+        >>> jlsvi.theory.dimension(jlsvi.Spec(5, 3, Line(), (0, 1), obs=0.0))
+        6
+    """
 
     form: eqx.AbstractVar[Form]
 
@@ -60,7 +70,13 @@ def largest_in_columns(table: Array, axis: int) -> Array:
 
 
 class OneHot(FeatureMap):
-    """One feature for each state and action: the tabular case."""
+    """One feature for each state and action: the tabular case.
+
+    Example:
+        >>> import jlsvi
+        >>> jlsvi.theory.dimension(jlsvi.Spec(5, 3, jlsvi.features.OneHot(), (0, 1), num_states=4))
+        12
+    """
 
     form: Form = eqx.field(default="one_hot", static=True)
 
@@ -80,7 +96,14 @@ class OneHot(FeatureMap):
 
 
 class Table(FeatureMap):
-    """The codes of all states, in the two layouts that acting and planning read fastest."""
+    """The codes of all states, in the two layouts that acting and planning read fastest.
+
+    Example:
+        >>> import jlsvi, numpy as np
+        >>> table = jlsvi.envs.river_swim(features=np.ones((6, 2, 4))).spec.features
+        >>> isinstance(table, jlsvi.features.Table), table.by_state.shape
+        (True, (1, 6, 4, 2))
+    """
 
     by_state: Array  # [1 or H, S, *code]
     by_feature: Array  # [1 or H, *code, S]

@@ -12,7 +12,13 @@ from jlsvi.core import checks
 
 
 class Status(enum.IntFlag):
-    """The bits of `status`; 0 is healthy. `Status(int(out.status)).explain()` puts it in words."""
+    """The bits of `status`; 0 is healthy. `Status(int(out.status)).explain()` puts it in words.
+
+    Example:
+        >>> import jlsvi
+        >>> jlsvi.Status.NON_FINITE in jlsvi.Status(0)
+        False
+    """
 
     NON_FINITE = 1
     REPLAY_FULL = 2

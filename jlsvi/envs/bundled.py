@@ -49,6 +49,11 @@ def deep_sea(size: int, key: Array, *, features: Any = None) -> FiniteMDP:
 
     The state is the column. `key` decides, for each cell, which action moves right. Moving right
     costs 0.01 / size, and in the last column also pays 1, so V* is 0.99.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> round(float(jlsvi.optimal_value(jlsvi.envs.deep_sea(10, jax.random.key(0)))), 2)
+        0.99
     """
     size = checks.count("size", size)
     checks.room(2 * size**2, "size")
@@ -71,6 +76,11 @@ def combination_lock(
     States 0 and 1 are live and state 2 is dead. Each step and live state has one right action,
     drawn from `key` (by default, key 0), which leads to either live state. A wrong one leads to
     the dead state, and pays a misleading 0.1 half the time. V* is 1.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> float(jlsvi.optimal_value(jlsvi.envs.combination_lock(jax.random.key(0))))
+        1.0
     """
     horizon, actions = checks.horizon(horizon), checks.count("num_actions", num_actions)
     checks.room(6 * horizon * actions, "horizon or num_actions")
@@ -102,6 +112,11 @@ def random_linear(
 
     Each φ(x, a) and each μ_i is a Dirichlet draw with the given concentration, and θ is uniform in
     [0, 1]^d. It tests linearity and speed, not deep exploration. Memory is O(SAd).
+
+    Example:
+        >>> import jax, jlsvi
+        >>> jlsvi.theory.dimension(jlsvi.envs.random_linear(jax.random.key(0), dim=8))
+        8
     """
     named = {"num_states": num_states, "num_actions": num_actions, "dim": dim}
     sizes = [checks.count(name, size) for name, size in named.items()]

@@ -22,7 +22,14 @@ def _is_stationary(dynamics: Dynamics) -> bool:
 
 
 class FiniteMDP(Module):
-    """A pytree of tables; build one with `jlsvi.envs.finite`. Observations are state indices."""
+    """A pytree of tables; build one with `jlsvi.envs.finite`. Observations are state indices.
+
+    Example:
+        >>> import jlsvi
+        >>> transitions, rewards = jlsvi.envs.river_swim().tables()
+        >>> transitions.shape, rewards.shape
+        ((20, 6, 2, 6), (20, 6, 2))
+    """
 
     spec: Spec
     dynamics: Dynamics

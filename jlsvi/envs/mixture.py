@@ -83,6 +83,11 @@ def wide_tree(leaves: int = 3, *, features: Any = None) -> FiniteMDP:
     action pays 1 in the good state and 0 in the bad one, and each of those four pairs leads
     uniformly to `leaves` states of its own. So S is 3 + 4·`leaves`, and V* is 1. `ucrl_vtr` takes
     it as a tabular mixture.
+
+    Example:
+        >>> import jlsvi
+        >>> jlsvi.envs.wide_tree(leaves=3).spec.horizon
+        2
     """
     leaves = checks.count("leaves", leaves)
     states = 3 + 4 * leaves
@@ -112,6 +117,11 @@ def hard_mixture(
         horizon: H.
         gap: Δ, the size of each entry of μ. It is at most 1/(H(d − 1)), and by default half that.
         features: As for `finite`.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> jlsvi.envs.hard_mixture(jax.random.key(0), dim=4, horizon=10).spec.num_states
+        12
     """
     dim, horizon = checks.count("dim", dim, minimum=2), checks.count("horizon", horizon, minimum=2)
     states, goal = horizon + 2, horizon + 1

@@ -25,6 +25,14 @@ def from_npz(path: str | os.PathLike, horizon: int | None = None) -> FiniteMDP:
     Args:
         path: The file. Pickled arrays are refused, since loading one can run code.
         horizon: Replaces the file's own.
+
+    Example:
+        >>> import jlsvi, numpy as np, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     np.savez(f"{folder}/arms.npz", transitions=np.ones((1, 2, 1)), rewards=[[0.0, 1.0]])
+        ...     env = jlsvi.envs.from_npz(f"{folder}/arms.npz", horizon=3)
+        >>> float(jlsvi.optimal_value(env))
+        3.0
     """
     arguments = _read(path)
     if horizon is not None:

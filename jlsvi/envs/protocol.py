@@ -8,7 +8,13 @@ from jlsvi.core.spec import Spec
 
 
 class Outcome(NamedTuple):
-    """What one step of an environment leads to."""
+    """What one step of an environment leads to.
+
+    Example:
+        >>> import jlsvi
+        >>> jlsvi.envs.Outcome(state=3, obs=3, reward=1.0).terminated
+        False
+    """
 
     state: Any  # the environment's own, which the agent never sees
     obs: Any  # the true next observation, even if the episode has ended
@@ -22,6 +28,13 @@ class Environment(Protocol):
 
     An episode always takes H calls of `step`; those after its end are ignored. If the environment
     also has a `model` that is not `None`, its regret is exact.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> env, key = jlsvi.envs.point_mass(), jax.random.key(0)
+        >>> state, obs = env.reset(key)
+        >>> env.step(state, 0, 1, key).obs.shape
+        (2,)
     """
 
     @property
@@ -36,7 +49,14 @@ class Environment(Protocol):
 
 
 class Model(Protocol):
-    """The expectations of an environment, at N states that include every possible start."""
+    """The expectations of an environment, at N states that include every possible start.
+
+    Example:
+        >>> import jlsvi, numpy as np
+        >>> model = jlsvi.envs.river_swim().model
+        >>> model.action_values(0, np.zeros(6)).shape
+        (2, 6)
+    """
 
     @property
     def states(self) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jlsvi.kernels.precision import Tree, float64_scope
+from jlsvi.kernels.precision import float64_scope
 
 
 @custom_vmap
@@ -28,22 +28,24 @@ def _batch_max_rule(size: int, batched: Sequence[bool], value: Array) -> tuple[A
     return batch_max(value.max(axis=0)), False
 
 
-def repeat(count: Array | int, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
+def repeat[Tree](count: Array | int, body: Callable[[Array, Tree], Tree], carry: Tree) -> Tree:
     """`fori_loop` from 0 with an int32 index, as many times as any run of the batch asks for."""
     return lax.fori_loop(np.int32(0), batch_max(jnp.asarray(count, np.int32)), body, carry)
 
 
-def until_done(is_left: Callable[[Tree], Array], body: Callable[[Tree], Tree], carry: Tree) -> Tree:
+def until_done[Tree](
+    is_left: Callable[[Tree], Array], body: Callable[[Tree], Tree], carry: Tree
+) -> Tree:
     """`while_loop` for as long as any run of the batch asks. `body` must leave the others alone."""
     return lax.while_loop(lambda carry: batch_max(is_left(carry)), body, carry)
 
 
-def select(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
+def select[Tree](condition: Array, if_true: Tree, if_false: Tree) -> Tree:
     """Chooses between two pytrees by a scalar condition."""
     return jax.tree.map(lambda a, b: lax.select(condition, a, b), if_true, if_false)
 
 
-def at(tree: Tree, index: Any) -> Tree:
+def at[Tree](tree: Tree, index: Any) -> Tree:
     """Indexes the leading axis of every leaf. The index must be in range."""
     return jax.tree.map(lambda leaf: read(leaf, index), tree)
 
@@ -102,7 +104,7 @@ def _writer(axis: int) -> Callable[[Array, Array, Array], Array]:
 
 
 @float64_scope()
-def stack(trees: Sequence[Tree]) -> Tree:
+def stack[Tree](trees: Sequence[Tree]) -> Tree:
     """Stacks environments or agents of one structure for `vmap`, keeping float64.
 
     Example:

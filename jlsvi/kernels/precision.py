@@ -7,15 +7,13 @@ look at the setting again after our scope has closed. Their safe forms live here
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
-
-Tree = TypeVar("Tree")
 
 # A Python NaN would put a float64 constant in a float32 program.
 NAN = np.float32(np.nan)
@@ -34,8 +32,14 @@ def floats(value: Any, dtype: DTypeLike = np.float64) -> Array:
     return jnp.asarray(value, dtype)
 
 
-def astype(tree: Tree, dtype: DTypeLike) -> Tree:
-    """Casts every floating-point array in a pytree, such as an environment or an agent."""
+def astype[Tree](tree: Tree, dtype: DTypeLike) -> Tree:
+    """Casts every floating-point array in a pytree, such as an environment or an agent.
+
+    Example:
+        >>> import jlsvi
+        >>> jlsvi.astype(jlsvi.envs.river_swim(), "float32").spec.dtype.name
+        'float32'
+    """
 
     def cast(leaf: Any) -> Any:
         is_float = hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
@@ -50,7 +54,7 @@ def dtype_in_jit(array: Any) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(array.dtype) if is_numpy else array.dtype)
 
 
-def for_caller(result: Tree) -> Tree:
+def for_caller[Tree](result: Tree) -> Tree:
     """A result in the caller's float type: float32 if x64 is off."""
     return result if caller_has_x64() else astype(result, np.float32)
 
@@ -82,7 +86,13 @@ def caller_has_x64() -> bool:
 
 
 def dot(a: Array, b: Array, axes: tuple[int, int] = (-1, 0)) -> Array:
-    """Contracts one axis of `a` with one of `b`: by default the last with the first."""
+    """Contracts one axis of `a` with one of `b`: by default the last with the first.
+
+    Example:
+        >>> import jlsvi, numpy as np
+        >>> jlsvi.precision.dot(np.ones((2, 3)), np.ones((4, 3)), axes=(1, 1)).shape
+        (2, 4)
+    """
     contracted = ((axes[0] % a.ndim,), (axes[1] % b.ndim,))
     # float64 needs no "highest", which on jax 0.12 makes a CPU multiply vectors 6 times slower.
     precision = "default" if a.dtype == b.dtype == np.float64 else "highest"
@@ -108,7 +118,13 @@ def rounding_carrier(total: Array) -> Array | None:
 
 
 def first_true(mask: Array) -> Array:
-    """The int32 index of the first true entry along axis 0, or 0 if there is none."""
+    """The int32 index of the first true entry along axis 0, or 0 if there is none.
+
+    Example:
+        >>> import jlsvi, numpy as np
+        >>> int(jlsvi.precision.first_true(np.array([False, True, True])))
+        1
+    """
     return lax.argmax(mask, 0, np.int32)
 
 
@@ -118,5 +134,11 @@ def indices(size: int) -> Array:
 
 
 def normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Standard normal draws that do not depend on the x64 setting."""
+    """Standard normal draws that do not depend on the x64 setting.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> jlsvi.precision.normal(jax.random.key(0), (3,), "float32").shape
+        (3,)
+    """
     return jax.random.normal(key, shape, jnp.float32).astype(dtype)

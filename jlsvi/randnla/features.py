@@ -35,6 +35,12 @@ def low_rank_features(env: FiniteMDP, rank: int, *, key: Array, **options: Any) 
 
     Returns:
         `[S,A,d]`, or `[H,S,A,d]` if the dynamics or the rewards depend on the step.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> env = jlsvi.envs.river_swim()
+        >>> jlsvi.randnla.low_rank_features(env, 4, key=jax.random.key(0)).shape
+        (6, 2, 4)
     """
     if not isinstance(env, FiniteMDP):
         raise ValueError(f"env must be a finite MDP, not a {type(env).__name__}")

@@ -27,7 +27,15 @@ MIN_SKETCH_SIZE = 256
 
 
 class Solution(NamedTuple):
-    """The result of `lstsq`. With k right-hand sides, all but `rank` gain a last axis of k."""
+    """The result of `lstsq`. With k right-hand sides, all but `rank` gain a last axis of k.
+
+    Example:
+        >>> import jlsvi, numpy as np
+        >>> a = np.random.default_rng(0).normal(size=(2000, 3))
+        >>> solution = jlsvi.randnla.lstsq(a, a @ [1, 2, 3])
+        >>> bool(solution.converged), int(solution.rank)
+        (True, 3)
+    """
 
     x: Array  # [d]
     residual_norm: Array  # ‖Ax − b‖, without the ridge term

@@ -13,7 +13,14 @@ from jlsvi.randnla.operands import operands, require_matrix
 
 
 class SVD(NamedTuple):
-    """A ≈ u·diag(s)·vt, of rank k."""
+    """A ≈ u·diag(s)·vt, of rank k.
+
+    Example:
+        >>> import jax, jlsvi, numpy as np
+        >>> u, s, vt = jlsvi.randnla.svd(np.ones((100, 25)), 2, key=jax.random.key(0))
+        >>> u.shape, s.shape, vt.shape
+        ((100, 2), (2,), (2, 25))
+    """
 
     u: Array  # [n, k], with orthonormal columns
     s: Array  # [k], falling

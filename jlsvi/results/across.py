@@ -103,6 +103,13 @@ def normalised(
         ds: A sweep, or any selection of it.
         metric: As for `jlsvi.summary`.
         bounds: For any environments by label, the scores `(worst, best)` to map to 0 and 1.
+
+    Example:
+        >>> import jlsvi
+        >>> agents = {"none": jlsvi.lsvi_ucb(0.0), "some": jlsvi.lsvi_ucb(0.1)}
+        >>> ds = jlsvi.sweep(agents, jlsvi.envs.river_swim(), episodes=200, seeds=4)
+        >>> float(jlsvi.results.normalised(ds).max())
+        1.0
     """
     ds = selections.checked(ds)
     if "env" not in ds.dims:
@@ -149,6 +156,14 @@ def aggregate(
         with `low` and `high`. With several agents, also `baseline` and `improvement`, the chance
         that a run beats one of the baseline's on a random environment, with `improvement_low`
         and `improvement_high`.
+
+    Example:
+        >>> import jlsvi
+        >>> agents = {"none": jlsvi.lsvi_ucb(0.0), "some": jlsvi.lsvi_ucb(0.1)}
+        >>> ds = jlsvi.sweep(agents, jlsvi.envs.river_swim(), episodes=200, seeds=4)
+        >>> table = jlsvi.results.aggregate(ds)
+        >>> table.agent[table.iqm.idxmax()]
+        'some'
     """
     pool = Pool.of(ds, metric, bounds)
     table, reference = pool.table(), tables.baseline_of(pool.ds, baseline)
@@ -178,6 +193,13 @@ def profiles(
 
     Returns:
         The labels, `runs` and `failed`, and `threshold`, `share`, `low` and `high`.
+
+    Example:
+        >>> import jlsvi
+        >>> agents = {"none": jlsvi.lsvi_ucb(0.0), "some": jlsvi.lsvi_ucb(0.1)}
+        >>> ds = jlsvi.sweep(agents, jlsvi.envs.river_swim(), episodes=200, seeds=4)
+        >>> len(jlsvi.results.profiles(ds, thresholds=[0.25, 0.5, 0.75]))
+        6
     """
     levels = THRESHOLDS if thresholds is None else thresholds
     levels = checks.numbers("thresholds", levels).ravel()

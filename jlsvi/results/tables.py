@@ -156,7 +156,16 @@ def frame(ds: xr.Dataset, dims: Sequence[str], columns: Mapping[str, Any]) -> pd
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike) -> None:
-    """Saves a table in UTF-8. Text that a spreadsheet would run gets an apostrophe in front."""
+    """Saves a table in UTF-8. Text that a spreadsheet would run gets an apostrophe in front.
+
+    Example:
+        >>> import jlsvi, pandas, pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "table.csv")
+        ...     jlsvi.results.write_csv(pandas.DataFrame({"agent": ["=1"]}), path)
+        ...     path.read_text("utf-8-sig").split()
+        ['agent', "'=1"]
+    """
 
     def as_text(cell: Any) -> Any:
         is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)

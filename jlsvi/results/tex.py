@@ -33,6 +33,13 @@ def latex(table: pd.DataFrame, *, digits: int = 3, math: bool = False) -> str:
         table: From `summary`, `exponents` or `aggregate`, or some of their rows.
         digits: The significant digits of each figure, or the decimals of an exponent.
         math: Whether the parts of a label between `$` signs are mathematics.
+
+    Example:
+        >>> import jlsvi
+        >>> agents = {"none": jlsvi.lsvi_ucb(0.0), "some": jlsvi.lsvi_ucb(0.1)}
+        >>> ds = jlsvi.sweep(agents, jlsvi.envs.river_swim(), episodes=200, seeds=4)
+        >>> "tabular" in jlsvi.results.latex(jlsvi.summary(ds))
+        True
     """
     columns = list(table.columns) if isinstance(table, pd.DataFrame) else []
     value = next((x for x, end in _KINDS.items() if {x, end, "low", "high"} <= {*columns}), None)

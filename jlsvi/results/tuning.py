@@ -33,7 +33,15 @@ Seeds = int | Sequence[int] | np.ndarray
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Tuning:
-    """What `tune` tried, and what it chose."""
+    """What `tune` tried, and what it chose.
+
+    Example:
+        >>> import jlsvi
+        >>> agents, env = {"ucb": jlsvi.lsvi_ucb()}, jlsvi.envs.river_swim()
+        >>> tuning = jlsvi.tune(agents, env, grid={"beta": [0.0, 0.1, 10.0]}, episodes=200, seeds=4)
+        >>> tuning.evaluate(seeds=4).seed.values.tolist()
+        [0, 1, 2, 3]
+    """
 
     dataset: xr.Dataset  # the runs behind the choice, with one `agent` for each setting
     _candidates: list[choices.Candidate]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jlsvi.kernels.precision import Tree, float64_scope
+from jlsvi.kernels.precision import float64_scope
 from jlsvi.running.formats import FORMAT, named_leaves
 from jlsvi.running.saving import FORMAT_ENTRY, is_key
 
@@ -62,7 +62,7 @@ def pack(state: Any) -> dict[str, Array]:
 
 
 @float64_scope()
-def unpack(packed: Mapping[str, Any], like: Tree) -> Tree:
+def unpack[Tree](packed: Mapping[str, Any], like: Tree) -> Tree:
     """Undoes `pack`. `like` is as for `load_state`: a state of the same agent, spec and capacity.
 
     Example:

@@ -24,7 +24,14 @@ from jlsvi.running.rollouts import play_episode, with_rounded_rewards
 
 
 class Run(NamedTuple):
-    """The result of `run`."""
+    """The result of `run`.
+
+    Example:
+        >>> import jax, jlsvi
+        >>> out = jlsvi.run(jlsvi.lsvi_ucb(), jlsvi.envs.river_swim(), jax.random.key(0), 50)
+        >>> out.returns.shape, int(out.state.episodes), int(out.status)
+        ((50,), 50, 0)
+    """
 
     returns: Array  # [K], the sum of each episode's sampled rewards
     regret: Array | None  # [K], V*(x₁) − V^π(x₁) for the policy played

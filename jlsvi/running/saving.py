@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jlsvi.core import checks
-from jlsvi.kernels.precision import Tree, float64_scope
+from jlsvi.kernels.precision import float64_scope
 from jlsvi.running.formats import FORMAT, named_leaves
 from jlsvi.running.migrations import from_format_1
 
@@ -55,7 +55,7 @@ def flatten_arrays(tree: Any) -> dict[str, np.ndarray]:
     return {name: stored(name, leaf) for name, leaf in named_leaves(tree).items()}
 
 
-def unflatten_arrays(arrays: Mapping[str, np.ndarray], like: Tree) -> Tree:
+def unflatten_arrays[Tree](arrays: Mapping[str, np.ndarray], like: Tree) -> Tree:
     """Undoes `flatten_arrays`, giving JAX arrays that stay float64 even with x64 off.
 
     Args:
@@ -119,7 +119,7 @@ def save_state(path: str | os.PathLike, state: Any) -> None:
         np.savez(file, **entries)
 
 
-def load_state(path: str | os.PathLike, like: Tree) -> Tree:
+def load_state[Tree](path: str | os.PathLike, like: Tree) -> Tree:
     """Reads what `save_state` wrote, bit for bit, and runs no code from the file.
 
     Args:
@@ -127,6 +127,14 @@ def load_state(path: str | os.PathLike, like: Tree) -> Tree:
         like: `agent.init(spec, capacity)` for the same agent, spec and capacity, or its
             `jax.eval_shape`; for a batch, a batch of those. All arrays come from the file,
             and all else, such as a feature function, from `like`.
+
+    Example:
+        >>> import jlsvi, tempfile
+        >>> blank = jlsvi.lsvi_ucb().init(jlsvi.envs.river_swim().spec)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jlsvi.save_state(f"{folder}/agent.npz", blank)
+        ...     int(jlsvi.load_state(f"{folder}/agent.npz", like=blank).episodes)
+        0
     """
     with open(path, "rb") as file:
         try:

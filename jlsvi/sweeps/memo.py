@@ -2,12 +2,9 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-
-Key = TypeVar("Key", bound=Hashable)
-Value = TypeVar("Value")
 
 
 @jax.tree_util.register_static
@@ -17,7 +14,7 @@ class _Slot:
     value: Any
 
 
-def remembered(function: Callable[[Key], Value]) -> Callable[[Key], Value]:
+def remembered[Key: Hashable, Value](function: Callable[[Key], Value]) -> Callable[[Key], Value]:
     """`function`, called once for each key and each combination of JAX's settings."""
     slot_for = jax.jit(lambda key: _Slot(), static_argnums=0)
 

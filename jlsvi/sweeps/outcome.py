@@ -65,6 +65,14 @@ def load(folder: str | os.PathLike, *, partial: bool = False) -> xr.Dataset:
         partial: If the sweep is running or was stopped, whether to give the runs that it has
             finished. The others are NaN. A warning and the attributes `finished_runs` and
             `total_runs` then say how many there are.
+
+    Example:
+        >>> import jlsvi, tempfile
+        >>> agent, env = jlsvi.lsvi_ucb(0.1), jlsvi.envs.river_swim()
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     ds = jlsvi.sweep(agent, env, episodes=200, seeds=4, out=folder)
+        ...     jlsvi.load(folder).equals(ds)
+        True
     """
     given = Path(folder).expanduser()
     path = given if given.is_file() else given / RESULT

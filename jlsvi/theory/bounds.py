@@ -71,7 +71,13 @@ def _spec_of(env: Any) -> Spec:
 
 
 def dimension(env: Any) -> int:
-    """d, the length of φ(x, a) written out in full, for an environment or a spec."""
+    """d, the length of φ(x, a) written out in full, for an environment or a spec.
+
+    Example:
+        >>> import jlsvi
+        >>> jlsvi.theory.dimension(jlsvi.envs.river_swim(num_states=6))
+        12
+    """
     spec = _spec_of(env)
     if spec.num_states and spec.features.form == "one_hot":
         return spec.num_actions * spec.num_states

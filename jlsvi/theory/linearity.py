@@ -19,7 +19,13 @@ COLUMNS = 64
 
 
 class Misspecification(NamedTuple):
-    """The errors of the least-squares fits r ≈ ⟨φ, θ⟩ and P ≈ ⟨φ, μ⟩, at their worst h, x and a."""
+    """The errors of the least-squares fits r ≈ ⟨φ, θ⟩ and P ≈ ⟨φ, μ⟩, at their worst h, x and a.
+
+    Example:
+        >>> import jlsvi
+        >>> jlsvi.theory.misspecification(jlsvi.envs.river_swim()).is_linear
+        True
+    """
 
     transitions: Any  # Σ |P(x'|x, a) − ⟨φ, μ(x')⟩| over x'
     rewards: Any  # |r − ⟨φ, θ⟩|, as a share of the span of the rewards

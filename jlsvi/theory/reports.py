@@ -35,6 +35,12 @@ class Report:
     Args:
         dataset: A sweep of one agent in one environment, made with `Diagnostics`.
         remarks: Lines to add to the notes.
+
+    Example:
+        >>> import jlsvi
+        >>> report = jlsvi.theory.check(jlsvi.envs.river_swim(4, 5), episodes=50, seeds=8)
+        >>> "optimism" in str(report)
+        True
     """
 
     dataset: "xr.Dataset"

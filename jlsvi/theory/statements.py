@@ -15,7 +15,13 @@ TOLERANCE = {"float64": 1e-7, "float32": 1e-3}
 
 
 class Assumption(enum.IntFlag):
-    """The bits of `unmet`. `Assumption(int(unmet)).explain()` puts them in words."""
+    """The bits of `unmet`. `Assumption(int(unmet)).explain()` puts them in words.
+
+    Example:
+        >>> import jlsvi
+        >>> jlsvi.theory.Assumption(0).explain()
+        'all assumptions hold'
+    """
 
     LINEAR = 1
     FEATURES = 2

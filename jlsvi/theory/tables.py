@@ -13,7 +13,7 @@ from jlsvi.agents.values import Values as StepValues
 from jlsvi.core.spec import Spec
 from jlsvi.envs import FiniteMDP
 from jlsvi.kernels.batching import at_step, read
-from jlsvi.kernels.precision import Tree, indices
+from jlsvi.kernels.precision import indices
 from jlsvi.kernels.reductions import largest, weighted_mean
 from jlsvi.regression import widths as widths_of
 from jlsvi.regression.gram import Gram
@@ -47,7 +47,7 @@ def _with_end(values: Array) -> Array:
     return jnp.concatenate([values, jnp.zeros_like(values[:1])])
 
 
-def _by_step(designs: Tree, horizon: int) -> Tree:
+def _by_step[Tree](designs: Tree, horizon: int) -> Tree:
     """From one entry for each regression to one for each step."""
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (horizon, *x.shape[1:])), designs)
 

@@ -10,7 +10,7 @@ from jax import Array
 from jlsvi.core.feature_maps import Sites
 from jlsvi.core.samples import Samples, zero_unless
 from jlsvi.core.spec import Spec
-from jlsvi.kernels.precision import Tree, dot
+from jlsvi.kernels.precision import dot
 from jlsvi.regression.gram import Gram
 
 
@@ -57,7 +57,7 @@ class Memory(eqx.Module):
         """How many pages there are, and C."""
         raise NotImplementedError
 
-    def each_page(
+    def each_page[Tree](
         self,
         spec: Spec,
         h: Array,

@@ -12,7 +12,7 @@ from jlsvi.core.samples import Samples, zero_unless
 from jlsvi.core.spec import Spec
 from jlsvi.core.status import Status
 from jlsvi.kernels.batching import at, look_up, read, until_done
-from jlsvi.kernels.precision import Tree, add_at, first_true
+from jlsvi.kernels.precision import add_at, first_true
 from jlsvi.kernels.reductions import plus_product, weighted_sum
 from jlsvi.regression.gram import Gram
 from jlsvi.regression.memory.base import Memory, Sums, arrivals_of
@@ -32,7 +32,7 @@ class Statistics(Memory):
     def pages(self) -> tuple[int, int]:
         return len(self.flows), self.flows.shape[-1]
 
-    def each_page(
+    def each_page[Tree](
         self,
         spec: Spec,
         h: Array,

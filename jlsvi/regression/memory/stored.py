@@ -11,7 +11,7 @@ from jax import Array
 from jlsvi.core.feature_maps import Sites
 from jlsvi.core.spec import Spec
 from jlsvi.kernels.batching import at, read, repeat
-from jlsvi.kernels.precision import Tree, indices
+from jlsvi.kernels.precision import indices
 from jlsvi.regression.memory.base import Memory, Sums
 
 
@@ -45,7 +45,7 @@ class Stored(Memory):
         page, place = self.locate(designs, jnp.maximum(read(self.sizes, designs) - 1, 0))
         return page, place, read(self.sites.code, (page, ..., place))
 
-    def each_page(
+    def each_page[Tree](
         self,
         spec: Spec,
         h: Array,
