@@ -4,6 +4,7 @@ import shlex
 from unittest import mock
 
 import jax
+import jax.extend
 import pytest
 from helpers import has_gymnax
 
@@ -13,12 +14,22 @@ from jlsvi.kernels import devices, precision
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # runs nearly as fast
 jax.config.update("jax_numpy_rank_promotion", "raise")
 gc.set_threshold(50_000)  # tracing makes many objects that live long
+MAX_PROGRAMS = 1000
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.name == "jlsvi.envs.gymnax.from_gymnax":
             item.add_marker(pytest.mark.skipif(not has_gymnax(), reason="needs gymnax 1.1"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def few_programs():
+    """Each compiled kernel maps pages of its own, and Linux allows a process only 65,530 maps."""
+    yield
+    if len(jax.extend.backend.get_backend().live_executables()) > MAX_PROGRAMS:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)
