@@ -42,8 +42,9 @@ def errors(agent, ridge, features, visited, rewards):
     state = learn(agent, agent.init(jlsvi.Spec(1, 1, features[:, None], (0, 1))), visited, rewards)
     assert int(state.status) == 0
     visits, paid = (np.bincount(visited, w, STATES) for w in (None, rewards))
-    design, targets = features * np.sqrt(visits)[:, None], paid / np.sqrt(np.maximum(visits, 1))
-    fit, width = reference.ridge_fit(design, targets, ridge, features)
+    scaled = features / np.sqrt(ridge)  # which gives every column the ridge 1
+    design, targets = scaled * np.sqrt(visits)[:, None], paid / np.sqrt(np.maximum(visits, 1))
+    fit, width = reference.ridge_fit(design, targets, 1.0, scaled)
     fresh = np.linalg.norm(features @ np.asarray(state.data.gram.root, np.float64)[0].T, axis=1)
     widths = np.stack([table(agent, state, "widths").ravel(), fresh])
     return np.abs(widths / width - 1), np.abs(table(agent, state, "scores").ravel() - fit)
@@ -63,7 +64,8 @@ def test_float64_widths_keep_six_digits(ridge, norm, condition, rank):
 @pytest.mark.parametrize(("norm", "condition", "rank"), [(1, 1e2, 32), (1e3, 1e4, 30), (1, 1, 8)])
 def test_float32_keeps_widths_and_fits_within_a_percent(norm, condition, rank):
     agent = jlsvi.lsvi_ucb(0.0, dtype="float32")
-    width_errors, fit_errors = errors(agent, 1e-4 * norm**2, *problem(norm, condition, rank))
+    features, *data = problem(norm, condition, rank)
+    width_errors, fit_errors = errors(agent, 1e-4 * np.max(features**2, axis=0), features, *data)
     assert width_errors.max() < 0.01
     # No data bear on the fit at the state that was never seen; its width says so.
     assert np.delete(fit_errors, STATES - 2).max() < 0.01

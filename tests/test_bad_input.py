@@ -167,7 +167,7 @@ def test_run_and_act_name_what_does_not_fit():
     with pytest.raises(ValueError, match=r"state is for \(H, S, A\) = \(2, 2, 3\)"):
         jlsvi.run(agent, envs.river_swim(3, 2), KEY, 2, state=state)
     with pytest.raises(ValueError, match="key must be one key"):
-        agent.act(state, 0, 0, jax.random.split(KEY))
+        agent.act(agent.plan(state, KEY), 0, 0, jax.random.split(KEY))
     with pytest.raises(ValueError, match="Table of a problem with other sizes"):
         envs.river_swim(features=envs.finite(P, R, 2, features=P).spec.features)
 

@@ -14,6 +14,7 @@ import jlsvi
 from jlsvi.sweeps import format_1, replay
 
 DATA = Path(__file__).parent / "data"
+pytestmark = pytest.mark.filterwarnings("ignore:.*other library versions")
 
 
 def small_river(agent, **options):

@@ -230,7 +230,7 @@ def test_an_edit_that_shows_only_later_gets_no_stored_state(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*(now leaves out|played again from the start)")
+@pytest.mark.filterwarnings("ignore:.*(now leaves out|played again|other library versions)")
 def test_a_folder_of_format_1_grows(tmp_path, watch, monkeypatch):
     jax.config.update("jax_disable_most_optimizations", True)
     monkeypatch.setattr(replay, "SAMPLED_SEEDS", 1)

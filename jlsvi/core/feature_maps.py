@@ -63,6 +63,7 @@ class FeatureMap(Module):
         return None
 
 
+@float64_scope()
 def largest_in_columns(table: Array, axis: int) -> Array:
     """The largest size of each feature, which run along `axis`; 1 for one that is always 0."""
     sizes = jnp.max(jnp.abs(table), axis=[i for i in range(table.ndim) if i != axis])
