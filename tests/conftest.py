@@ -33,10 +33,12 @@ def few_programs():
 
 
 @pytest.fixture(autouse=True)
-def quick_compiles(request):
+def quick_compiles(request, monkeypatch):
     """Most tests spend their time compiling, so only the slow ones get LLVM's optimiser."""
     is_slow = request.node.get_closest_marker("slow") is not None
     jax.config.update("jax_disable_most_optimizations", not is_slow)
+    if not is_slow:
+        monkeypatch.delitem(devices.COMPILER_OPTIONS, "cpu")
 
 
 @pytest.fixture(autouse=True)

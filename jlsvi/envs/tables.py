@@ -164,8 +164,9 @@ def from_outcomes(
         allowed=allowed[0] if allowed is not None and len(allowed) == 1 else allowed,
     )
     if not checks.is_traced(low, spec.reward_range):
-        margin = checks.PROBABILITY_TOLERANCE * spec.reward_scale
-        if low < spec.reward_range[0] - margin or high > spec.reward_range[1] + margin:
+        least, most = map(float, spec.reward_range)
+        margin = checks.PROBABILITY_TOLERANCE * (np.ptp([least, 0, most]) or 1)
+        if low < least - margin or high > most + margin:
             raise ValueError(f"reward_range must cover the rewards, from {low:g} to {high:g}")
     next_states = None if next_states is None else next_states.astype(np.int32)
     tables = (floats(probabilities), next_states, floats(rewards), ends, noise)

@@ -14,6 +14,12 @@ arranged_for = jax.make_user_context(None)
 # Every turn of a loop costs a GPU launches of its own, but compile time grows with this.
 GPU_UNROLL = 10
 
+# For the programs that the library compiles itself; JAX allows none inside a caller's `jit`.
+COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
+    # LLVM's higher levels compile for a quarter longer, and the kernels gain nothing.
+    "cpu": {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512},
+}
+
 
 def is_gpu() -> bool:
     """Whether what is being traced will, by default, run on a GPU."""

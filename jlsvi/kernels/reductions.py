@@ -20,7 +20,7 @@ from jlsvi.kernels.precision import dot, indices
 MAX_UNROLLED = 16
 # Half of the L1 cache of an H100's multiprocessor.
 GPU_CACHE_BYTES = 2**17
-# The float64 numbers in 256 bits, which is XLA's preferred register even with AVX-512.
+# The float64 numbers in 256 bits, which is XLA's register by default, even with AVX-512.
 SIMD_LANES = 4
 # Up to this many rows, XLA's own loop beats the cost of calling its matrix library.
 SMALL_MATRIX = 16

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jlsvi.kernels import devices
 from jlsvi.kernels.precision import float64_scope
 from jlsvi.running.saving import flatten_arrays, unflatten_arrays
 from jlsvi.sweeps import sums
@@ -37,6 +38,7 @@ class Executable:
 
     def __init__(self, kernel: Kernel):
         self._lowered = kernel.lower()
+        self._options = devices.COMPILER_OPTIONS.get(kernel.mesh.devices.flat[0].platform)
         # A compiled program with ordered effects cannot give these.
         self.shapes, logs, _ = self._lowered[1].out_info
         self.variables = list(logs)
@@ -44,7 +46,7 @@ class Executable:
     def compile(self) -> None:
         """Does nothing the second time."""
         if not self.device_bytes:
-            self.start, self.advance = (program.compile() for program in self._lowered)
+            self.start, self.advance = (lowered.compile(self._options) for lowered in self._lowered)
             use: Any = self.advance.memory_analysis()
             held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
             self.device_bytes = held + use.temp_size_in_bytes
