@@ -9,11 +9,11 @@ import jax
 
 import jlsvi
 
-NUM_ENVS, STEPS, ROUNDS = 64, 100, 25  # a plan every STEPS steps, and a line every ROUNDS plans
+NUM_ENVS, STEPS, ROUNDS = 64, 20, 125  # a plan every STEPS steps, and a line every ROUNDS plans
 
 env, params = gymnax.make("CartPole-v1")
 reset, step = jax.vmap(env.reset, (0, None)), jax.vmap(env.step, (0, 0, 0, None))
-agent = jlsvi.lsvi_ucb(stationary=True, discount=0.99, memory=512)
+agent = jlsvi.lsvi_ucb(stationary=True, discount=0.99, memory=1024)
 act = jax.vmap(agent.act, (None, None, 0, 0))
 
 
