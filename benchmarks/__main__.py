@@ -1,3 +1,5 @@
-from benchmarks.headline import main
+import jax
 
-main()
+from benchmarks import accelerator, headline
+
+(headline if jax.default_backend() == "cpu" else accelerator).main()

@@ -60,15 +60,18 @@ def size_in_bytes(result):
 def launches(computations, body, times=1, part="rest"):
     """(part of the episode, times it runs, is a copy, bytes) of each kernel, call or copy.
 
-    A loop over the chunks of a replay memory is counted for one turn. The refresh of the widths
-    is left out: it runs a few times in a whole run.
+    The part is "waits" where the host must read a condition: at a branch, and before each turn of
+    a loop of unknown length and at its end. Such a loop is counted for one turn, but the refresh
+    of the widths for none: it turns a few times in a whole run.
     """
     for result, operation, details in INSTRUCTION.findall(computations[body]):
-        if operation == "while":
-            if "/refresh/" in details:
-                continue
+        if operation == "conditional" or (operation == "while" and "/refresh/" in details):
+            yield "waits", times, False, 0
+        elif operation == "while":
             inner = re.search(r"body=(%[\w.-]+)", details)[1]
             turns = re.search(r'"known_trip_count":\{"n":"(\d+)"', details)
+            if not turns:
+                yield "waits", 2 * times, False, 0
             inside = STEP.search(details + computations[inner])
             yield from launches(
                 computations, inner, times * int(turns[1] if turns else 1), (inside or [part])[0]
@@ -124,10 +127,11 @@ def main():
         size = memory.temp_size_in_bytes + memory.output_size_in_bytes
         size += memory.argument_size_in_bytes
         steps = [kernels[part] / env.spec.horizon for part in ("backward_step", "rollout_step")]
+        waits = kernels.pop("waits", 0) + host_calls
         counts = [f"{steps[0]:.1f}", f"{steps[1]:.1f}", kernels["rest"], kernels.total()]
-        rows.append([name, *counts, copies, host_calls, f"{size / options.seeds / 1000:,.0f}"])
+        rows.append([name, *counts, copies, waits, f"{size / options.seeds / 1000:,.0f}"])
     columns = ["workload", "backward step", "rollout step", "rest", "whole episode"]
-    columns += ["large copies in loops", "host calls", "KB a seed"]
+    columns += ["large copies in loops", "waits for the host", "KB a seed"]
     report(f"Kernels for an H100, {options.seeds} seeds, jax {jax.__version__}", columns, rows)
 
 

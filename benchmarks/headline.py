@@ -1,7 +1,6 @@
 """jlsvi beside direct JAX: compile time, episodes per second and memory.
 
-Every row runs in a process of its own, on one core unless it says otherwise. On an accelerator the
-same rows run with 4,096 seeds, or 256 where a seed takes megabytes.
+Every row runs in a process of its own, on one core unless it says otherwise.
 """
 
 import argparse
@@ -10,7 +9,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import jax
 import numpy as np
 
 import jlsvi
@@ -41,7 +39,7 @@ TABLES = {
         "run, one seed": (row("run", "linear", 1000, 1), "direct JAX", 1),
         "own loop, 12 seeds": (row("own_loop", "linear", 1000, 12), "run, vmap over 12 seeds", 1),
         "sweep, exact regret": (row("sweep", "linear", 1000, 48, regret=True), "sweep", 1),
-        "sweep, tuned bonus": (row("sweep", "linear", 1000, 48, {}), "sweep", 1),
+        "sweep, default bonus": (row("sweep", "linear", 1000, 48, {}), "sweep", 1),
         "sweep, two cores": (row("sweep", "linear", 1000, 96), "sweep", 2),
         "run, K=10,000": (row("run", "linear", 10_000, 12), "run, vmap over 12 seeds", 1),
     },
@@ -72,8 +70,6 @@ TABLES = {
 
 
 def measure(interface, env, episodes, seeds, name, settings, options):
-    if jax.default_backend() != "cpu":
-        seeds = 4096 if env in ("linear", "river-swim") else 256
     arguments = ENVS[env](), episodes, seeds
     if interface != "direct":
         arguments = jlsvi.agents.NAMED[name](**settings), *arguments

@@ -72,9 +72,24 @@ def machine():
     return f"{processor}, {cores} cores; device {device}; {versions}"
 
 
-def report(title, columns, rows):
-    """Prints a table that can be pasted into Markdown."""
+def bandwidth(numbers):
+    """Bytes read and written a second, in passes over this many float64 numbers."""
+    with jax.enable_x64(True):
+        vector = jax.numpy.ones(numbers)
+        passes = timed(lambda x: jax.lax.fori_loop(0, 50, lambda _, x: x + 1, x), vector)
+    return 50 * 2 * vector.nbytes / passes.seconds
+
+
+def markdown(title, columns, rows):
+    """A table that can be pasted into the docs."""
     table = Table(*columns, title=title, title_justify="left", box=box.MARKDOWN)
     for row in rows:
         table.add_row(*map(str, row))
-    Console(width=140, markup=False).print(table)
+    console = Console(width=160, markup=False, color_system=None)
+    with console.capture() as captured:
+        console.print(table)
+    return captured.get()
+
+
+def report(title, columns, rows):
+    print(markdown(title, columns, rows), flush=True)

@@ -17,7 +17,7 @@ from rich.progress import track
 
 import jlsvi
 from benchmarks import interfaces
-from benchmarks.timing import machine, on_cores, report, timed
+from benchmarks.timing import bandwidth, machine, on_cores, report, timed
 from benchmarks.workloads import BETA
 from jlsvi.agents import NAMED
 from jlsvi.regression.memory import Replay
@@ -36,7 +36,18 @@ class Cell(NamedTuple):
     seeds: int
     interface: str = "sweep"
     agent: str = "lsvi-ucb"
+    variant: str = ""  # a key of VARIANTS
 
+
+# The agent's arguments in each variant. Where they leave β open, `lsvi_ucb` has a fixed one.
+VARIANTS = {
+    "": {},
+    "default bonus": {"beta": None},
+    "masks": {},
+    "memory=256": {"memory": 256},
+    "stationary": {"stationary": True, "discount": 0.9},
+    "stationary, memory=256": {"stationary": True, "discount": 0.9, "memory": 256},
+}
 
 FIXED_CELLS = [
     Cell("dense", 10, 2, 4, 5, 100, 1, "run"),
@@ -58,6 +69,12 @@ FIXED_CELLS = [
     Cell("block", 0, 3, 384, 5, 1000, 1, "run"),
     *(Cell("dense", 40, 5, 16, 8, 1000, 16, agent=name) for name in NAMED),
     Cell("mixture", 40, 5, 16, 8, 1000, 16, agent="ucrl-vtr"),
+    Cell("dense", 40, 5, 16, 8, 1000, 16, "run", variant="default bonus"),
+    Cell("dense", 40, 5, 16, 8, 1000, 16, "sweep", variant="masks"),
+    Cell("dense", 40, 5, 16, 8, 1000, 16, "own_loop", variant="stationary"),
+    Cell("block", 0, 3, 48, 10, 5000, 1, "run", variant="memory=256"),
+    Cell("block", 0, 3, 48, 10, 5000, 1, "own_loop", variant="stationary, memory=256"),
+    Cell("dense", 2000, 4, 16, 5, 5000, 8, "command", variant="memory=256"),
 ]
 
 
@@ -70,7 +87,19 @@ def random_cell(rng):
     shapes = {"dense": (states, actions, dim), "one-hot": (states, 2, 2 * states)}
     sizes = between(2, 30), between(100, 2000), between(1, 16)
     interface = str(rng.choice(["run", "sweep", "own_loop"]))
-    return Cell(form, *shapes.get(form, (0, 3, 3 * dim)), *sizes, interface)
+    bounded = ["memory=256", "stationary, memory=256"]
+    variants = ["", "default bonus", *(bounded if form == "block" else ["masks", "stationary"])]
+    shape = shapes.get(form, (0, 3, 3 * dim))
+    return Cell(form, *shape, *sizes, interface, variant=str(rng.choice(variants)))
+
+
+def with_masks(env):
+    """The same problem, with about a third of the actions not allowed."""
+    transitions, rewards = (np.asarray(table)[0] for table in env.tables())
+    allowed = np.random.default_rng(1).random(rewards.shape) > 0.33
+    allowed[:, 0] = True
+    features, horizon = env.spec.features, env.spec.horizon
+    return jlsvi.envs.finite(transitions, rewards, horizon, features=features, allowed=allowed)
 
 
 def environment(cell):
@@ -94,10 +123,8 @@ def environment(cell):
 def ceilings():
     """Multiply-adds a second in a large matrix product, and bytes a second in a pass over 8 MB."""
     with jax.enable_x64(True):
-        square, vector = jnp.ones((1024, 1024)), jnp.ones(2**20)
-        product = timed(lambda x: x @ x, square, budget=0.5).seconds
-        passes = timed(lambda x: jax.lax.fori_loop(0, 50, lambda _, x: x + 1, x), vector).seconds
-    return 1024**3 / product, 50 * 2 * vector.nbytes / passes
+        product = timed(lambda x: x @ x, jnp.ones((1024, 1024)), budget=0.5).seconds
+    return 1024**3 / product, bandwidth(2**20)
 
 
 def floor_rate(cell, replays):
@@ -111,17 +138,20 @@ def floor_rate(cell, replays):
         stored = dim if cell.form != "block" and replays else 0
         work = valued * (2 * actions + 1) * row + 2 * dim * row + 4 * row**2
         numbers = valued * (2 * actions + row + actions * stored) + dim * row + 2 * row**2
-    multiply_adds, bandwidth = ceilings()
-    return 1 / (horizon * max(work / multiply_adds, 8 * numbers / bandwidth))
+    multiply_adds, moved = ceilings()
+    return 1 / (horizon * max(work / multiply_adds, 8 * numbers / moved))
 
 
 def measure(cell):
     env, (episodes, seeds) = environment(cell), cell[5:7]
-    agent = NAMED[cell.agent](*[BETA] * (cell.agent == "lsvi-ucb"))
+    env = with_masks(env) if cell.variant == "masks" else env
+    settings = ({"beta": BETA} if cell.agent == "lsvi-ucb" else {}) | VARIANTS[cell.variant]
+    agent = NAMED[cell.agent](**settings)
     if cell.interface == "command":
         names = ("num-states", "num-actions", "dim", "horizon")
-        sizes = [f"--{name}={size}" for name, size in zip(names, cell[1:5], strict=True)]
-        rate = interfaces.through_command(["linear", f"--beta={BETA}", *sizes], episodes, seeds)
+        given = dict(zip(names, cell[1:5], strict=True)) | settings
+        words = ["linear", *(f"--{name}={value}" for name, value in given.items())]
+        rate = interfaces.through_command(words, episodes, seeds)
     else:
         rate = getattr(interfaces, f"through_{cell.interface}")(agent, env, episodes, seeds)
     ours = rate.episodes_per_second
@@ -137,8 +167,9 @@ def measure(cell):
         against_direct = f"{ours / best:,.1f}×"
     state = jax.eval_shape(lambda: agent.init(env.spec, episodes))
     replays = hasattr(state, "data") and isinstance(state.data.memory, Replay)
-    share = f"{ours / floor_rate(cell, replays):.0%}" if cell.agent == "lsvi-ucb" else ""
-    form = cell.form + ", replay" * replays
+    has_floor = cell.agent == "lsvi-ucb" and not VARIANTS[cell.variant].keys() - {"beta"}
+    share = f"{ours / floor_rate(cell, replays):.0%}" if has_floor else ""
+    form = ", ".join(filter(None, [cell.form, "replay" * replays, cell.variant]))
     sizes = [f"{size:,}" if size else "∞" for size in cell[1:7]]
     return [cell.agent, form, *sizes, cell.interface, f"{ours:,.0f}", against_direct, share]
 
@@ -156,9 +187,9 @@ def main():
     rng = np.random.default_rng()
     cells = FIXED_CELLS if options.only is None else [FIXED_CELLS[i] for i in options.only]
     cells = cells + [random_cell(rng) for _ in range(options.random)]
-    rows, (multiply_adds, bandwidth) = on_cores(1, measure_all, cells)
+    rows, (multiply_adds, moved) = on_cores(1, measure_all, cells)
     print(on_cores(None, machine))
-    print(f"One core: {multiply_adds / 1e9:.1f} G multiply-adds/s, {bandwidth / 1e9:.1f} GB/s")
+    print(f"One core: {multiply_adds / 1e9:.1f} G multiply-adds/s, {moved / 1e9:.1f} GB/s")
     columns = ["agent", "form", "S", "A", "d", "H", "K", "seeds", "through", "episodes/s"]
     report("One core, regret off", [*columns, "direct JAX", "of floor"], rows)
 

@@ -24,13 +24,19 @@ def clip_bounds(
     if stationary:
         steps_left = horizon = 1 / (1 - discount[None])
     else:
-        steps_left = jnp.cumsum(discount ** indices(spec.horizon).astype(spec.dtype))[::-1]
+        steps = (spec.horizon - indices(spec.horizon)).astype(spec.dtype)
+        discounted = -jnp.expm1(steps * jnp.log(discount)) / jnp.where(
+            discount < 1, 1 - discount, 1
+        )
+        steps_left = jnp.where(discount < 1, discounted, steps)
         horizon = jnp.full_like(steps_left, spec.horizon)
     unbounded, (low, high) = jnp.full_like(horizon, jnp.inf), spec.reward_range
     if clip != "range":
         return -unbounded, unbounded if clip == "none" else horizon
     # An episode may also end after this one step.
-    return jnp.minimum(low, low * steps_left), jnp.maximum(high, high * steps_left)
+    outward = jnp.stack([-low, high])[:, None]
+    below, above = jnp.maximum(outward, outward * steps_left[None])
+    return -below, above
 
 
 def masked(values: Array, allowed: Array | None) -> Array:

@@ -6,11 +6,13 @@ policy avoids.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
 from jlsvi.core.spec import Spec
+from jlsvi.kernels.reductions import largest, total
 
 # Where gains are promised, costs count for at most this many times the largest gain.
 COSTS_OVER_GAINS = 10.0
@@ -31,10 +33,10 @@ class RewardTally(NamedTuple):
         """With the rewards `[n]` that are `live`. The end of an episode counts as a reward of 0."""
         signed = jnp.stack([rewards, -rewards])
         signed = jnp.where(continues[None], signed, jnp.maximum(signed, 0))
-        extremes = jnp.max(signed, axis=1, where=live[None], initial=-jnp.inf)
+        extremes = jax.vmap(largest)(jnp.where(live[None], signed, -jnp.inf))
         counts = live & (jnp.abs(rewards) > jnp.finfo(rewards.dtype).tiny ** 0.5)
         inverse = jnp.where(counts, 1 / jnp.abs(rewards), 0)
-        sums = jnp.sum(jnp.stack([jnp.sqrt(inverse), inverse]), axis=1)
+        sums = jax.vmap(total)(jnp.stack([jnp.sqrt(inverse), inverse]))
         return RewardTally(jnp.maximum(self.extremes, extremes), self.inverse_sums + sums)
 
     def size(self, spec: Spec) -> Array:

@@ -60,6 +60,13 @@ def running_sums(values: Array) -> Array:
     return jnp.stack(list(itertools.accumulate(jnp.unstack(values))))
 
 
+def total(values: Array) -> Array:
+    """The sum over axis 0."""
+    if not _unrolls(values):
+        return jnp.sum(values, axis=0)
+    return functools.reduce(jnp.add, jnp.unstack(values))
+
+
 def weighted_sum(weights: Array, values: Array) -> Array:
     """Σ weights·values over axis 0."""
     if not _unrolls(values):
@@ -69,7 +76,7 @@ def weighted_sum(weights: Array, values: Array) -> Array:
 
 def weighted_mean(weights: Array, values: Array) -> Array:
     """Σ weights·values / Σ weights over axis 0."""
-    return weighted_sum(weights, values) / weighted_sum(weights, jnp.ones_like(weights))
+    return weighted_sum(weights, values) / total(weights)
 
 
 def fuses(table: Array) -> bool:
@@ -119,5 +126,5 @@ def _product_in_strips(stack: Array, index: Array, vector: Array) -> Array:
         weights = jnp.where(indices(width) >= overlap, vector[part], 0)
         return columns * jnp.broadcast_to(weights, columns.shape)
 
-    total = functools.reduce(jnp.add, map(strip, range(0, size, width)))
-    return dot(total, jnp.ones(width, total.dtype))  # `sum` is slow over many short rows
+    strips = functools.reduce(jnp.add, map(strip, range(0, size, width)))
+    return dot(strips, jnp.ones(width, strips.dtype))  # `sum` is slow over many short rows

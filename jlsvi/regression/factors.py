@@ -6,7 +6,7 @@ from jax import Array, lax
 from jlsvi.kernels.batching import batch_max, read, repeat, select
 from jlsvi.kernels.grouping import Groups
 from jlsvi.kernels.precision import dot, first_true, indices
-from jlsvi.kernels.reductions import count_at_most, products
+from jlsvi.kernels.reductions import count_at_most, largest, products
 
 # Any large entry is a stable pivot. The largest would let rounding choose between equal ones, and
 # so change C, and with it the weights drawn from a key.
@@ -28,7 +28,7 @@ def rank_one_update(root: Array, phi: Array) -> tuple[Array, Array, Array]:
     """
     seen = dot(root, phi)
     leverage = jnp.sum(seen**2)
-    chosen = first_true(seen**2 >= PIVOT_SHARE * jnp.max(seen**2))
+    chosen = first_true(seen**2 >= PIVOT_SHARE * largest(seen**2))
     pivot, is_pivot = read(seen, chosen), indices(seen.size) == chosen
     length = jnp.where(pivot < 0, -1, 1) * jnp.sqrt(leverage)
     # Indexing would give the same column, but XLA would then copy the factor before changing it.

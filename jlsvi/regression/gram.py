@@ -18,7 +18,7 @@ from jax.typing import DTypeLike
 from jlsvi.core.samples import Samples
 from jlsvi.kernels.batching import at, read, repeat, write
 from jlsvi.kernels.precision import dot, indices
-from jlsvi.kernels.reductions import contract
+from jlsvi.kernels.reductions import contract, total
 from jlsvi.regression.factors import grouped_update, lengths, rank_one_update
 
 # A rank-one update of a table of counts costs about as much as reading this many of its entries.
@@ -42,7 +42,7 @@ class Gram(eqx.Module):
         if samples.are_distinct:
             new, drops = self._rank_one(samples)
             one = at(self, 0)  # all have the same ridge
-            fixed = jax.vmap(lambda drop: jnp.sum(one.ridge_times(drop[None] ** 2)))(drops)
+            fixed = jax.vmap(lambda drop: total(one.ridge_times(drop[None] ** 2).ravel()))(drops)
             directions = self.directions.at[samples.designs].add(fixed)
             return dataclasses.replace(new, directions=directions), drops
         if in_blocks and len(samples.live) >= self.least_block():
@@ -154,7 +154,7 @@ class Factored(Gram):
     def leverage(self, samples: Samples) -> Array:
         """φᵀΛ⁻¹φ of each sample, `[n]`, under its own matrix of the stack."""
         roots = read(self.root, self.address(samples))
-        return samples.weighted(jnp.sum(jax.vmap(dot)(roots, self.rows(samples)) ** 2, axis=-1))
+        return samples.weighted(jax.vmap(total)(jax.vmap(dot)(roots, self.rows(samples)) ** 2))
 
     def ridge_matrix(self) -> Array:
         return jnp.tril(jnp.triu(super().ridge_matrix()))

@@ -15,9 +15,9 @@ from jax import Array
 from jlsvi.core.feature_maps import Sites
 from jlsvi.core.samples import Samples
 from jlsvi.core.spec import Spec
-from jlsvi.kernels.batching import at, batch_max, read, repeat, write
+from jlsvi.kernels.batching import at, read, repeat, write
 from jlsvi.kernels.precision import indices
-from jlsvi.kernels.reductions import fuses
+from jlsvi.kernels.reductions import fuses, largest
 from jlsvi.regression.gram import DiagonalGram, Factored, Gram
 from jlsvi.regression.memory import Memory, Needs
 from jlsvi.regression.memory.replay import with_more_pages
@@ -39,7 +39,7 @@ class Drift(NamedTuple):
     def needs_refresh(self) -> Array:
         """Whether lowering the cache by `drop` would be wrong, or lose too many digits."""
         limit = MAX_SHRINKAGE[self.drop.dtype.name]
-        return jnp.any((self.updates > 1) | (self.shrinkage > limit))
+        return largest((self.updates > 1) | (self.shrinkage > limit))
 
 
 class Lowering(NamedTuple):
@@ -119,16 +119,20 @@ class Widths(NamedTuple):
         if table is None or drift is None:
             table = None if table is None else computed(spec, gram, memory, table)
             return Widths(None, planned_root), Lowering(table, None)
+
+        def refreshed(_: Array, stale: tuple) -> tuple:
+            fresh = computed(spec, gram, memory, stale[0])
+            return fresh, nothing.drop, gram.root, nothing.shrinkage
+
+        nothing = jax.tree.map(jnp.zeros_like, drift)
         # The seeds of a batch refresh together: it costs no more than refreshing one of them.
-        refresh = batch_max(drift.needs_refresh)
-        table, anchor = repeat(  # At most one turn: unlike a branch, it copies nothing.
-            refresh,
-            lambda _, stale: (computed(spec, gram, memory, stale[0]), gram.root),
-            (_with_newest(table, gram, memory, drift.drop), drift.anchor),
+        table, drop, anchor, shrinkage = repeat(  # At most one turn; a branch would copy.
+            drift.needs_refresh,
+            refreshed,
+            (_with_newest(table, gram, memory, drift.drop), drift.drop, *drift[2:]),
         )
-        drop, updates = jnp.zeros_like(drift.drop), jnp.zeros_like(drift.updates)
-        settled = Drift(drop, updates, anchor, jnp.where(refresh, 0, drift.shrinkage))
-        lowering = Lowering(table, jnp.where(refresh, 0, drift.drop))
+        settled = nothing._replace(anchor=anchor, shrinkage=shrinkage)
+        lowering = Lowering(table, drop)
         return Widths(None, planned_root, settled), _early(lowering, spec, gram, memory)
 
     def finished(self, lowering: Lowering) -> "Widths":
