@@ -89,3 +89,9 @@ def test_fit_in_chunks_under_jit_and_vmap(states, dim, monkeypatch):
             state = jax.tree.map(lambda x, i=i: x[i], states)
         assert_close(table(agent, state), reference.lsvi(problem, log, -0.2, 0.5)[0])
         assert (int(state.episodes), int(state.status)) == (77, 0)
+
+
+@pytest.mark.rounded
+def test_the_width_of_nothing_has_a_gradient():
+    width, gradient = jax.value_and_grad(jlsvi.Ellipsoid(2).width)(np.zeros(2, np.float32))
+    assert (width, gradient.tolist()) == (0, [0, 0])

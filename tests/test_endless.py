@@ -160,3 +160,24 @@ def test_a_stationary_agent_learns_a_river_that_never_resets():
 
     late = np.asarray(jax.jit(jax.vmap(rewards))(jax.random.split(KEY, 32)))[:, 300:]
     assert late.mean(axis=(1, 2)).min() > 0.35  # swimming right for ever earns 0.43 a step
+
+
+def test_a_regression_refuses_more_than_it_can_count():
+    agent, spec = jlsvi.lsvi_ucb(stationary=True, discount=0.9), envs.river_swim(3, 4).spec
+    state, steps = agent.init(spec), (0, [0, 0], [0, 0], [1.0, 1.0], [1, 1], False)
+    state = state._replace(data=state.data._replace(counts=jnp.array([2**31 - 4], np.int32)))
+    state = agent.observe_steps(state, *steps)
+    with pytest.warns(RuntimeWarning, match="2.1 billion") as caught:
+        state = agent.observe_steps(state, *steps)
+    assert caught[0].filename == __file__
+    assert (int(state.status), int(state.data.counts[0])) == (jlsvi.Status.COUNT_FULL, 2**31 - 2)
+    assert np.isfinite(agent.q_values(agent.plan(state, KEY), 0, 0)).all()
+
+
+def test_a_ridge_that_grows_makes_a_plan_due():
+    agent, spec = jlsvi.lsvi_ucb(switch=2.0), jlsvi.Spec(1, 1, lambda x: x, (0, 1), obs=np.ones(8))
+    state, obs = agent.init(spec, 200), np.random.default_rng(0).normal(size=(100, 8))
+    for some in obs, np.full((1, 8), 30.0):
+        zeros = np.zeros(len(some), int)
+        state = agent.plan(agent.observe_steps(state, 0, some, zeros, zeros, some, False), KEY)
+    assert int(state.plans) == 2

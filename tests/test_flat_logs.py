@@ -1,6 +1,7 @@
 """Logs in D4RL's columns, episodes of unequal length and pandas, against the reference."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -182,3 +183,22 @@ LOG = {
 def test_a_bad_log_is_refused_with_its_cause(log, message):
     with pytest.raises(ValueError, match=message):
         jlsvi.fit(jlsvi.pevi(BETA, RIDGE), env_of(PROBLEM).spec, log)
+
+
+@pytest.mark.parametrize("has_next", [False, True])
+def test_a_stationary_agent_takes_episodes_longer_than_the_horizon(has_next):
+    rng, rows = np.random.default_rng(0), np.arange(30)
+    obs, actions, rewards = rng.integers(6, size=31), rng.integers(2, size=30), rng.random(30)
+    log = {"observations": obs[:-1], "actions": actions, "rewards": rewards}
+    log |= {"terminals": rows == 10, "timeouts": rows == 19}
+    log |= {"next_observations": obs[1:]} if has_next else {}
+    agent = jlsvi.lsvi_ucb(BETA, RIDGE, stationary=True, discount=0.5, iterations=60)
+    spec, known = (
+        jlsvi.Spec(HORIZON, 2, None, (0, 1), num_states=6),
+        has_next | ~np.isin(rows, [19, 29]),
+    )
+    loose = agent.observe_steps(
+        agent.init(spec), 0, obs[:-1], actions, rewards, obs[1:], rows == 10, known
+    )
+    expected = table(agent, agent.plan(loose, jax.random.key(0)))
+    assert_close(table(agent, jlsvi.fit(agent, spec, log)), expected)

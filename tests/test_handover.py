@@ -159,3 +159,9 @@ def test_no_short_cut_passes_a_subclasss_own_methods():
     assert jlsvi.fit(agent, env.spec, out.episodes).episodes == 0
     renamed = type("Renamed", (jlsvi.LSVI,), {})(jlsvi.Bonus(0.3))
     assert renamed.abilities.plan_and_fold is not None
+
+
+def test_ucrl_vtr_refuses_to_plan_on_another_ridge():
+    state = jlsvi.ucrl_vtr(1.0, ridge=1.0).init(envs.wide_tree().spec)
+    with pytest.raises(ValueError, match="another ridge"):
+        jlsvi.ucrl_vtr(1.0, ridge=2.0).plan(state, KEY)

@@ -172,3 +172,23 @@ def test_a_format_1_state_with_feature_parameters_loads_and_carries_on():
     expected = table(AGENT, after(fresh_state(), range(4)), "scores", PROBES)
     loaded = jlsvi.load_state(STORED / "format-1.npz", fresh_state())
     assert_close(table(AGENT, after(loaded, range(2, 4)), "scores", PROBES), expected)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_state_that_run_has_grown_loads_by_its_total_of_episodes(shared, tmp_path):
+    agent, env, key = jlsvi.lsvi_ucb(shared=shared), jlsvi.envs.point_mass(3), jax.random.key(0)
+    grown = jlsvi.run(agent, env, key, 30, state=jlsvi.run(agent, env, key, 10).state).state
+    jlsvi.save_state(tmp_path / "grown.npz", grown)
+    loaded = jlsvi.load_state(tmp_path / "grown.npz", like=agent.init(env.spec, 40))
+    whole = jlsvi.run(agent, env, key, 40).state
+    found, expected = (agent.scores(agent.plan(x, key), 0, np.zeros(2)) for x in (loaded, whole))
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_a_grown_state_of_format_1_loads():
+    features = jlsvi.features.fourier_basis([-1, -1], [1, 1], size=4)
+    agent, spec = jlsvi.lsvi_ucb(0.3, 0.01), jlsvi.envs.point_mass(2, features=features).spec
+    path = Path(__file__).parent / "data" / "state-format-1-grown.npz"
+    planned = agent.plan(jlsvi.load_state(path, agent.init(spec, 40)), jax.random.key(0))
+    expected = [0.859218226099393, 1.1406277989313065, 0.9692374348256207]
+    np.testing.assert_allclose(agent.scores(planned, 0, np.zeros(2)), expected, rtol=1e-9)

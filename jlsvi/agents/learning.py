@@ -52,7 +52,7 @@ def learn_loose(agent: Settings, state: State, loose: Transitions) -> State:
 def _learn(agent: Settings, state: State, given: Transitions, is_episode: bool = False) -> State:
     samples, faults = encode(state.spec, given, agent.shared, chained=is_episode)
     with float64_scope():
-        state = state._replace(data=state.data.with_ridge_for(state.spec, samples))
+        state = _with_ridge_for(state, samples)
         weight = _weights(astype(agent, agent.dtype), state, samples)
         if weight is not None:
             is_sound = jnp.isfinite(weight) & (weight >= 0)
@@ -66,6 +66,16 @@ def _learn(agent: Settings, state: State, given: Transitions, is_episode: bool =
             episodes=state.episodes + jnp.sum(samples.live & (samples.h == 0), dtype=np.int32),
             status=state.status | faults | no_room,
         )
+
+
+def _with_ridge_for(state: State, samples: Samples) -> State:
+    data = state.data.with_ridge_for(state.spec, samples)
+    if data is state.data:
+        return state
+    # Determinants under two ridges cannot be compared, so an agent with a `switch` is due to plan.
+    has_grown = jnp.not_equal(data.gram.units, state.data.gram.units).any()  # type: ignore[arg-type]
+    log_det = jnp.where(has_grown, -jnp.inf, state.plan.log_det)
+    return state._replace(data=data, plan=state.plan._replace(log_det=log_det))
 
 
 def _weights(agent: Settings, state: State, samples: Samples) -> Array | None:

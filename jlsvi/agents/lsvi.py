@@ -171,7 +171,7 @@ class LSVI(Settings, Queries):
 
     @jax.jit
     @float64_scope()
-    def replan(self, state: State, key: Array) -> State:
+    def _replan(self, state: State, key: Array) -> State:
         """A plan whatever `switch` says. A stationary agent repeats it until its values settle."""
         agent = astype(self, self.dtype)
         if self.stationary:
@@ -180,13 +180,18 @@ class LSVI(Settings, Queries):
 
     def _fit(self, state: State, logged: Transitions, key: Array) -> State:
         logged = logged._replace(reward=astype(logged.reward, self.dtype))
-        return self.replan(learning.learn_loose(self, state, logged), key)
+        return self._replan(learning.learn_loose(self, state, logged), key)
 
     def _resume(self, state: State, episodes: int) -> State:
         self.check_state(state)
         state = with_ridge(state, state.data.gram, self.ridge)
+        seen, horizon = (
+            0 if checks.is_traced(state.episodes) else int(state.episodes),
+            state.spec.horizon,
+        )
         with float64_scope():
-            return state._replace(data=state.data.with_room_for(episodes * state.spec.horizon))
+            data = state.data.with_room_for(episodes * horizon, (seen + episodes) * horizon)
+        return state._replace(data=data)
 
     def _checked(self, state: State, h: Any, obs: Any) -> tuple[Array, Any]:
         return super()._checked(state, 0 if self.stationary else h, obs)

@@ -11,11 +11,13 @@ from jax.typing import ArrayLike
 
 from jlsvi.agents.exploration import Exploration, Step
 from jlsvi.agents.lsvi import LSVI
+from jlsvi.agents.queries import with_ridge
 from jlsvi.agents.state import State
 from jlsvi.core import checks
 from jlsvi.core.feature_functions import state_action
 from jlsvi.core.feature_maps import FeatureMap, Table
 from jlsvi.core.spec import Spec, feature_map
+from jlsvi.core.status import warn_of_new
 from jlsvi.kernels.precision import astype, float64_scope, floats
 
 # The bonuses of an episode's once-tried actions then stay far below the clip at H.
@@ -103,7 +105,10 @@ class RewardFree(LSVI):
             clip="none" if reward_range is None else "range",
             **{name: getattr(self, name) for name in names},
         )
-        return planner, planner.replan(state._replace(spec=spec), jax.random.key(0))
+        own = with_ridge(state._replace(spec=spec), state.data.gram, self.ridge)
+        planned = planner._replan(own, jax.random.key(0))
+        warn_of_new(planned.status, state.status)
+        return planner, planned
 
 
 def _reward_map(spec: Spec, rewards: Any) -> FeatureMap:

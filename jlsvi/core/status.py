@@ -1,14 +1,19 @@
 """Faults that show only at run time. They are bits of a run's `status`, and never clear."""
 
 import enum
+import os
 import warnings
+from pathlib import Path
 from typing import Any
 
+import equinox
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jlsvi.core import checks
+
+_NOT_THE_CALLER = f"{Path(__file__).parents[1]}{os.sep}", *equinox.__path__
 
 
 class Status(enum.IntFlag):
@@ -28,6 +33,7 @@ class Status(enum.IntFlag):
     NOT_ALLOWED = 32
     FOREIGN_STATE = 64
     UNSETTLED = 128
+    COUNT_FULL = 256
 
     def explain(self) -> str:
         """Each fault, and its cure."""
@@ -50,6 +56,8 @@ _MEANINGS = {
     Status.FOREIGN_STATE: "the state was made with other features or another ridge (start from "
     "init, or give the old episodes to fit)",
     Status.UNSETTLED: "the stationary values did not settle (lower discount, or raise ridge)",
+    Status.COUNT_FULL: "a regression has counted its 2.1 billion transitions, and refused more "
+    "(the agent can still plan and act)",
 }
 
 
@@ -58,4 +66,5 @@ def warn_of_new(status: Any, before: Any = 0) -> None:
     if checks.is_traced(status, before):
         return
     if (bits := int(status)) and (new := bits & ~int(before)):
-        warnings.warn(f"jlsvi: {Status(new).explain()}", RuntimeWarning, stacklevel=3)
+        message = f"jlsvi: {Status(new).explain()}"
+        warnings.warn(message, RuntimeWarning, skip_file_prefixes=_NOT_THE_CALLER)

@@ -11,6 +11,7 @@ from jax import Array
 from jlsvi.core.feature_maps import Sites
 from jlsvi.core.samples import Samples
 from jlsvi.core.spec import Spec
+from jlsvi.core.status import Status
 from jlsvi.kernels.batching import at, repeat, select
 from jlsvi.kernels.precision import add_at, floats, rounding_carrier
 from jlsvi.regression import gram as grams
@@ -20,6 +21,8 @@ from jlsvi.regression.memory import Memory, Needs
 from jlsvi.regression.ridge import RELATIVE_RIDGE, first_units, units_in
 from jlsvi.regression.solving import Regression
 from jlsvi.regression.widths import Lowering, Widths
+
+MAX_COUNT = np.iinfo(np.int32).max
 
 # From some states, their fits [M, A, N] and their widths [A, N]: each target's values [N] there,
 # and anything else that the caller wants back.
@@ -117,7 +120,10 @@ class Data(NamedTuple):
 
     def added(self, samples: Samples, in_blocks: bool) -> tuple["Data", Samples, Array]:
         """With the samples learned; those that the memory had room for; and any status bits."""
-        samples = samples.only(samples.live)
+        # One episode at a time, a regression of each step could not reach the limit.
+        has_count = samples.are_distinct or self.counts.max() <= MAX_COUNT - len(samples.live)
+        refused = Status.COUNT_FULL.when(samples.live & jnp.logical_not(has_count))
+        samples = samples.only(samples.live & has_count)
         memory, fits, status = self.memory.added(self.gram, samples)
         samples = samples.only(fits)
         gram, drops = self.gram.added(samples, in_blocks)
@@ -134,7 +140,7 @@ class Data(NamedTuple):
             memory=memory,
             widths=widths.outdated(memory.rearranged_since(self.memory)),
         )
-        return data, samples, status
+        return data, samples, status | refused
 
     def with_ridge_for(self, spec: Spec, samples: Samples) -> "Data":
         """Raises the default ridge of the columns that are larger here than they had been."""
@@ -154,10 +160,10 @@ class Data(NamedTuple):
         gram, matrix = repeat(grows.any(), raised, (gram, self.matrix))
         return self._replace(gram=gram, matrix=matrix, widths=self.widths.outdated(grows.any()))
 
-    def with_room_for(self, transitions: int) -> "Data":
-        """With the memory grown, if it is known to be too small for that many more in all."""
+    def with_room_for(self, more: int, capacity: int) -> "Data":
+        """With the memory grown to `capacity` transitions in all, if it lacks room for `more`."""
         designs = len(self.counts)
-        memory = self.memory.with_room_for(transitions // designs)
+        memory = self.memory.with_room_for(more // designs, capacity // designs)
         return self._replace(memory=memory, widths=self.widths.grown_like(memory, designs))
 
     def meets(self, needs: Needs) -> bool:

@@ -125,7 +125,9 @@ class Ellipsoid(Module):
     @jax.jit
     @float64_scope()
     def _width(self, phi: Array) -> Array:
-        return lengths(self._root(), jnp.moveaxis(phi, -1, 0).astype(self.gram.root.dtype))
+        columns = jnp.moveaxis(phi, -1, 0).astype(self.gram.root.dtype)
+        is_zero = jnp.all(columns == 0, axis=0)  # where the root's gradient would be NaN
+        return jnp.where(is_zero, 0, lengths(self._root(), jnp.where(is_zero[None], 1, columns)))
 
     @jax.jit
     @float64_scope()

@@ -20,7 +20,7 @@ from jlsvi.kernels.precision import indices
 from jlsvi.kernels.reductions import fuses, largest
 from jlsvi.regression.gram import DiagonalGram, Factored, Gram
 from jlsvi.regression.memory import Memory, Needs
-from jlsvi.regression.memory.replay import with_more_pages
+from jlsvi.regression.memory.replay import repaged
 
 # A cached squared width keeps the rounding error of the size it had when it was last computed
 # afresh. It is refreshed before it can have shrunk by more than this factor.
@@ -106,10 +106,10 @@ class Widths(NamedTuple):
         return self._replace(drift=self.drift._replace(shrinkage=shrinkage))
 
     def grown_like(self, memory: Memory, designs: int) -> "Widths":
-        """With as many pages as a memory that may have grown."""
-        if self.table is None or len(self.table) == memory.pages()[0]:
+        """With the pages of a memory that may have grown."""
+        if self.table is None or self.table.shape[::2] == memory.pages():
             return self
-        return self._replace(table=with_more_pages(self.table, designs, memory.pages()[0]))
+        return self._replace(table=repaged(self.table, designs, memory.pages()))
 
     @jax.named_scope("refresh")
     def for_plan(self, spec: Spec, gram: Gram, memory: Memory) -> tuple["Widths", Lowering]:

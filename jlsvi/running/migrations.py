@@ -1,10 +1,14 @@
 """Turns the arrays of states in format 1 into those of today's format. Plans answer as they did."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
+from jlsvi.kernels.precision import float64_scope
+from jlsvi.regression.memory.replay import repaged
 from jlsvi.running.formats import renamed
 
 # Format 1 named each array by the fields of the classes of its time.
@@ -53,6 +57,7 @@ _FILLINGS = {
     "plan/headroom": 0,
     "episodes": 0,
 }
+_PAGED = "memory/arrivals", "memory/actions", "memory/next_features", "widths/cached"
 _IN_EVERY_STATE = "gram/inverse_factor"
 
 
@@ -88,7 +93,18 @@ def _state(old: dict[str, np.ndarray], like: Mapping[str, Any]) -> dict[str, np.
     for name, value in _FILLINGS.items():
         if name in like and name not in new:
             new[name] = np.full(like[name].shape, value, like[name].dtype)
-    return new
+    return new | (_in_pages_like(new, like) if "memory/features" in new.keys() & like else {})
+
+
+@float64_scope()
+def _in_pages_like(new: dict[str, np.ndarray], like: Mapping[str, Any]) -> dict[str, Any]:
+    """In format 1, a replay memory that `run` had grown kept the pages of its first capacity."""
+    sizes, layout = new["memory/sizes"], like["memory/actions"].shape
+    if sizes.ndim > 1 or sizes.max() * len(sizes) > np.prod(layout):
+        return {}
+    arrays = {name: new[name] for name in _PAGED if name in new}
+    moved = functools.partial(repaged, designs=len(sizes), layout=layout)
+    return jax.tree.map(moved, arrays) | {"memory/features": moved(new["memory/features"].mT).mT}
 
 
 def _bonus_notes(old: Mapping[str, np.ndarray], spread: np.ndarray) -> dict[str, np.ndarray]:

@@ -84,6 +84,6 @@ class Memory(eqx.Module):
         """Whether some state may have changed its place."""
         return False
 
-    def with_room_for(self, transitions: int) -> Self:
-        """Grown, if it is known to be too small for that many more in each regression."""
+    def with_room_for(self, more: int, capacity: int) -> Self:
+        """Grown to at least `capacity`, if some regression is known to lack room for `more`."""
         return self

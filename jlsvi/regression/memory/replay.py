@@ -21,11 +21,21 @@ from jlsvi.regression.memory.base import Sums, arrivals_of
 from jlsvi.regression.memory.stored import Stored, blank_sites
 
 
-def with_more_pages(array: Array, designs: int, pages: int, mode: str = "constant") -> Array:
-    """An array with an entry for each page, padded to `pages` in all."""
-    by_design = array.reshape(designs, -1, *array.shape[1:])
-    extra = [(0, 0), (0, pages // designs - by_design.shape[1]), *[(0, 0)] * (array.ndim - 1)]
-    return jnp.pad(by_design, extra, mode).reshape(-1, *array.shape[1:])
+def _layout(designs: int, capacity: int) -> tuple[int, int]:
+    """How many pages hold `capacity` transitions for each regression, and C."""
+    # A long page wastes work on its empty end, and a short one on the loop around it.
+    longest = int(np.clip(4 * np.sqrt(capacity), 32, 256))
+    each = -(-capacity // longest)
+    return designs * each, -(-capacity // each // 8) * 8
+
+
+def repaged(array: Array, designs: int, layout: tuple[int, int], mode: str = "constant") -> Array:
+    """An array `[pages, ..., C]` in another layout, with each regression's states in order."""
+    (pages, size), inner = layout, array.shape[1:-1]
+    places = pages // designs * size
+    by_design = jnp.moveaxis(array, -1, 1).reshape(designs, -1, *inner)[:, :places]
+    extra = [(0, 0), (0, places - by_design.shape[1]), *[(0, 0)] * len(inner)]
+    return jnp.moveaxis(jnp.pad(by_design, extra, mode).reshape(pages, size, *inner), 1, -1)
 
 
 class Replay(Stored):
@@ -38,10 +48,7 @@ class Replay(Stored):
     @classmethod
     def empty(cls, designs: int, capacity: int, example: Sites, residuals: bool) -> Self:
         """Room for `capacity` transitions in each regression, with next states like `example`."""
-        # A long page wastes work on its empty end, and a short one on the loop around it.
-        longest = int(np.clip(4 * np.sqrt(capacity), 32, 256))
-        each = -(-capacity // longest)
-        pages, size, dtype = designs * each, -(-capacity // each // 8) * 8, example.code.dtype
+        (pages, size), dtype = _layout(designs, capacity), example.code.dtype
         return cls(
             arrivals=jnp.zeros((pages, 2, size), dtype) if residuals else None,
             sites=blank_sites(example, pages, size),
@@ -51,20 +58,18 @@ class Replay(Stored):
             capacity=capacity,
         )
 
-    def with_room_for(self, transitions: int) -> Self:
+    def with_room_for(self, more: int, capacity: int) -> Self:
         if checks.is_traced(self.sizes):
             return self
-        capacity, (pages, size) = int(np.max(self.sizes)) + transitions, self.pages()
-        if capacity <= self.capacity:
+        needed, designs = int(np.max(self.sizes)) + more, len(self.sizes)
+        if needed <= self.capacity:
             return self
-        designs = len(self.sizes)
-        padded = functools.partial(
-            with_more_pages, designs=designs, pages=max(-(-capacity // size) * designs, pages)
-        )
-        arrivals, rows, actions = jax.tree.map(padded, (self.arrivals, self.rows, self.actions))
-        sites = jax.tree.map(functools.partial(padded, mode="edge"), self.sites)  # as `blank_sites`
-        sites = sites._replace(code=padded(self.sites.code))
-        return type(self)(arrivals, sites, self.sizes, rows, actions, capacity)
+        capacity = max(capacity, needed)
+        grown = functools.partial(repaged, designs=designs, layout=_layout(designs, capacity))
+        arrivals, actions = jax.tree.map(grown, (self.arrivals, self.actions))
+        sites = jax.tree.map(functools.partial(grown, mode="edge"), self.sites)  # as `blank_sites`
+        sites = sites._replace(code=grown(self.sites.code))
+        return type(self)(arrivals, sites, self.sizes, grown(self.rows.mT).mT, actions, capacity)
 
     def added(self, gram: Gram, samples: Samples) -> tuple[Self, Array, Array]:
         design, positions = samples.design, read(self.sizes, samples.design)

@@ -58,15 +58,17 @@ def fit(
         True
     """
     key = jax.random.key(0) if key is None else checks.key("key", key)
+    can = abilities_of(agent)
     if checks.is_traced(episodes):
         if not isinstance(episodes, Episode) or jnp.ndim(episodes.actions) != 2:
             raise ValueError("under jit or vmap, give fit one Episode whose arrays lead with K")
         logged = episodes
     elif flat.is_log(episodes):
-        logged = flat.cut(spec, episodes, may_share=getattr(agent, "shared", True))
+        is_endless = can.endless_discount is not None
+        logged = flat.cut(spec, episodes, getattr(agent, "shared", True), is_endless)
     else:
         logged = logs.stacked(spec, episodes)
-    count, can = len(logged.actions), abilities_of(agent)
+    count = len(logged.actions)
     transitions = from_episodes(spec, logged, count)
     room: Any = None if capacity is None else checks.count("capacity", capacity, minimum=count)
     if room is None and not (can.unlimited and spec.num_states):

@@ -19,10 +19,11 @@ def is_log(given: Any) -> bool:
     return isinstance(given, Mapping) or hasattr(given, "columns")
 
 
-def cut(spec: Spec, log: Any, may_share: bool) -> Episode:
+def cut(spec: Spec, log: Any, may_share: bool, is_endless: bool) -> Episode:
     """The episodes as NumPy arrays `[K, ...]`. A fault is named by its row.
 
-    `may_share` says that the agent may use a transition at other steps than its own.
+    `may_share` says that the agent may use a transition at other steps than its own. If it
+    `is_endless`, it ignores the step, and a long episode is cut into stretches of H.
     """
     if missing := [name for name in COLUMNS if name not in log]:
         raise ValueError(
@@ -37,7 +38,8 @@ def cut(spec: Spec, log: Any, may_share: bool) -> Episode:
     ended = terminated | checks.flags(_in_rows("timeouts"), timeouts)
     ended[-1] = True
     last = np.flatnonzero(ended)
-    lengths = _lengths(last, spec.horizon)
+    lengths = _lengths(last, len(every) if is_endless else spec.horizon)
+    steps = (np.arange(len(every)) - np.repeat(last + 1 - lengths, lengths)) % spec.horizon
     obs = _observations(spec, log, "observations", every)
 
     is_whole = every.copy()
@@ -49,11 +51,12 @@ def cut(spec: Spec, log: Any, may_share: bool) -> Episode:
             terminated[last[lengths == spec.horizon]] = True
         # An episode's last row then is a termination, whose successor is never read, or else gives
         # only its observation, to the step before it.
-        following, is_whole[last] = obs, terminated[last]
-        lengths = lengths - ~is_whole[last]
-        last, lengths = last[lengths > 0], lengths[lengths > 0]
-        if not lengths.size:
+        following = jax.tree.map(lambda rows: np.roll(rows, -1, axis=0), obs)
+        is_whole[last] = terminated[last]
+        if not is_whole.any():
             raise ValueError("the log holds no whole transition; give next_observations")
+    last = np.flatnonzero(is_whole & (ended | ~np.roll(is_whole, -1) | (steps == spec.horizon - 1)))
+    lengths = steps[last] + 1
     live = np.arange(spec.horizon) < lengths[:, None]
 
     def by_episode(rows: np.ndarray) -> np.ndarray:
