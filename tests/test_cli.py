@@ -334,3 +334,26 @@ def test_plot_overwrites_nothing_beside_a_copied_result(command):
         Path("paper", name).write_text("mine")
     assert command("plot paper/result.nc")[0] == 2
     assert Path("paper/summary.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("switch", ["--stationary", "--stationary true"])
+def test_stationary_is_a_switch(switch, command):
+    line = f"sweep {switch} river-swim --discount 0.5 --seeds 2 --episodes 3 --horizon 2"
+    status, table, _ = command(line)
+    assert (status, "stationary=true" in table.lower()) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "cure"),
+    [
+        ('[[env]]\nname = "river-swim"\nepisodes = 60', "belongs at the top"),
+        ('[[env]]\nname = "river-swim"\nlabel = "$\\beta$"', "single quotes"),
+    ],
+)
+def test_slips_in_a_file_get_their_cure(text, cure, command, tmp_path):
+    (tmp_path / "slip.toml").write_text(text)
+    assert cure in command("sweep slip.toml")[2]
+
+
+def test_an_option_of_another_agent_names_it(command):
+    assert "it is for epsilon-greedy" in command("sweep river-swim --epsilon 0.1")[2]

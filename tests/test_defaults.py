@@ -30,7 +30,7 @@ def late_share(curves):
 )
 def test_no_seed_stays_with_a_poor_coin(agent):
     for tables in COINS:
-        assert regret(agent, tables, 5000, 64)[:, -500:].mean(axis=1).max() < 0.1
+        assert regret(agent, tables, 10_000, 64)[:, -1000:].mean(axis=1).max() < 0.04
 
 
 @pytest.mark.parametrize("make", [jlsvi.rlsvi, jlsvi.lsvi_phe, jlsvi.lmc_lsvi])
@@ -97,3 +97,32 @@ def test_a_penalty_does_not_blur_ties():
     agent, spec = jlsvi.epsilon_greedy(0.0), jlsvi.Spec(1, 3, None, (-1e9, 1), num_states=1)
     log = jlsvi.Episode(np.zeros((3, 2), int), np.arange(3)[:, None], [[0.5], [0.501], [-1e9]])
     assert_close(agent.policy(jlsvi.fit(agent, spec, log), 0, 0), [0, 1, 0])
+
+
+def test_a_rare_win_is_not_given_up_for_a_small_sure_reward():
+    transitions = np.zeros((3, 2, 3))
+    transitions[:, 0, 1], transitions[:, 1] = 1, [0, 0.95, 0.05]
+    env = jlsvi.envs.finite(transitions, [[0.02, 0]] * 3, 1, transition_rewards=[0, 0, 1])
+    curves = over_seeds(jlsvi.lsvi_ucb(), env, 3000, 64).regret
+    assert curves[:, -500:].mean(axis=1).max() < 0.015  # half the gap
+
+
+@pytest.mark.parametrize("make", [jlsvi.lsvi_ucb, jlsvi.rlsvi])
+def test_a_noisy_arm_is_not_given_up_for_a_quiet_one(make):
+    env = jlsvi.envs.finite(np.ones((1, 2, 1)), [[0.4, 0.6]], 1, reward_noise=[[0.0, 1.0]])
+    assert late_share(over_seeds(make(), env, 10_000, 64).regret) < 0.3
+
+
+def test_rounding_is_not_taken_for_noise():
+    """Its root would break ties, and so make a seed depend on its batch."""
+    env = jlsvi.envs.finite(np.ones((1, 3, 1)), [[0.1, 0.7, 1 / 3]], 2)
+    for key in jax.random.split(KEY, 8):
+        assert not np.any(
+            np.asarray(jlsvi.run(jlsvi.lsvi_ucb(), env, key, 100).state.plan.notes[0])
+        )
+
+
+def test_langevin_steps_mix_on_correlated_features():
+    assert (
+        late_share(regret(jlsvi.lmc_lsvi(), problems.linear_bandit(8, 8, 1.0, 0), 4000, 16)) < 0.35
+    )

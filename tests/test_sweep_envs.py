@@ -122,3 +122,18 @@ def test_the_command_line_gives_sizes_as_numbers_along_env(command):
     assert found.env.values.tolist() == ["deep-sea size=3", "deep-sea size=2", "river-swim"]
     assert found["size"].dims == ("env",)
     np.testing.assert_array_equal(found["size"], [3, 2, np.nan])
+
+
+def test_an_environments_key_tells_problems_apart_and_not_agents(tmp_path):
+    envs = {
+        "river": jlsvi.envs.river_swim(3, 4),
+        "sea": lambda key, size: jlsvi.envs.deep_sea(size, key),
+    }
+    agents = {"a": jlsvi.lsvi_ucb(0.1), "b": jlsvi.lsvi_ucb(1.0)}
+    ds = jlsvi.sweep(agents, envs, grid={"size": [2, 3]}, episodes=30, seeds=2)
+    table = jlsvi.results.aggregate(ds)
+    assert (table.agent.tolist(), table.runs.tolist()) == (["a", "b"], [6, 6])
+    assert table.improvement[0] == 0.5
+    assert jlsvi.results.normalised(ds).env.values.tolist() == ["river", "sea size=2", "sea size=3"]
+    assert "--" not in jlsvi.results.latex(jlsvi.summary(ds))
+    assert "scaling.png" in [path.name for path in jlsvi.plot.save_figures(ds, tmp_path)]

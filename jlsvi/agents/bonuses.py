@@ -35,14 +35,15 @@ class WidthRule(Exploration):
 
 
 def _noise(regression: Regression, step: Step, later_noise: Array) -> Array:
-    """σ: the largest residual spread of this step and all later ones.
+    """σ: the largest residual spread of this step and all later ones, or the stated noise.
 
     A step's own spread would not do. It fades while a stuck agent repeats a deterministic action
     there, and with it the reason to try anything else.
     """
     # The targets hold the bonuses of untried actions, which must not feed back.
     value_span = (step.horizon - step.h) * step.reward_size
-    return jnp.maximum(jnp.minimum(regression.spread, value_span), later_noise)
+    own = jnp.minimum(regression.spread, value_span)
+    return jnp.maximum(own, jnp.maximum(later_noise, step.reward_noise))
 
 
 class Bonus(WidthRule):
@@ -131,10 +132,10 @@ def lsvi_ucb(beta: ArrayLike | None = None, ridge: ArrayLike | None = None, **op
 
                 0.9·s·min(width, 1) + n^(1/4)·(0.6·s + 1.2·R·p^(3/4)/(H·m^(2/3)))·width²
 
-            s is the largest residual spread from this step on, over H^(1/3); R is what one step may
-            pay, at most the stated span plus that spread; m counts the directions that have data,
-            and n the visits to each; and p is H if the steps share a design, and else 1. As n
-            grows, whatever looks poor is tried again.
+            s is the largest residual spread from this step on, or the stated `reward_noise` if that
+            is more, over H^(1/3); R is what one step may pay, at most the stated span plus that
+            spread; m counts the directions that have data, and n the visits to each; and p is H if
+            the steps share a design, and else 1. As n grows, whatever looks poor is tried again.
         ridge: λ. By default each column has its own, 1e-6 times its squared size.
         **options: Those of `jlsvi.lsvi`, such as `shared`, `switch` and `memory`.
 
@@ -172,8 +173,8 @@ def pevi(beta: ArrayLike | None = None, ridge: ArrayLike | None = None, **option
     its values are lower bounds. Run online, it avoids whatever it has not tried.
 
     `beta=None` subtracts 1.5·σ·√L·min(width, 1) + 0.05·R·L·width², which is empirical. σ is the
-    largest residual spread from this step on, R the size of the rewards seen, and
-    L = log(2 + episodes).
+    largest residual spread from this step on, and at least the stated `reward_noise`; R is the size
+    of the rewards seen; and L = log(2 + episodes).
 
     Example:
         >>> import jax, jlsvi

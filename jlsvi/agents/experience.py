@@ -12,6 +12,8 @@ from jlsvi.regression.solving import Regression
 ROUNDS_TO_DOUBT = 3.0
 # A promise of up to this many times the rewards seen is believed for ever.
 LASTING_PROMISE = 2.0
+# All of it is believed for about this many episodes, or a rare win could be given up unseen.
+TRIAL_EPISODES = 400.0
 
 
 class Experience(NamedTuple):
@@ -23,9 +25,11 @@ class Experience(NamedTuple):
 
 
 def experience(regression: Regression, step: Step) -> Experience:
-    """A reward that is stated but has never been seen counts for less and less."""
+    """A stated reward that has never been seen, and may not exist, counts for less and less."""
     directions = jnp.maximum(regression.gram.directions, 1)
-    rounds = step.episodes.astype(directions.dtype) / directions
-    believed = LASTING_PROMISE * step.reward_size + step.headroom / (1 + rounds / ROUNDS_TO_DOUBT)
+    episodes = step.episodes.astype(directions.dtype)
+    rounds = episodes / directions
+    doubt = jnp.minimum(rounds / ROUNDS_TO_DOUBT, (episodes / TRIAL_EPISODES) ** 3)
+    believed = LASTING_PROMISE * step.reward_size + step.headroom / (1 + ~step.high_is_paid * doubt)
     stake = step.reward_size + jnp.minimum(step.headroom, believed)
     return Experience(directions, 1 + rounds * step.pooled, stake)

@@ -25,8 +25,10 @@ class Step(NamedTuple):
     pooled: Any  # how many steps of an episode feed the regression: 1, or H if they share it
     key: Array  # one for each plan and step
     reward_scale: Array  # the span of one step's reward, as stated
+    reward_noise: Array  # the largest deviation of a reward's noise, as stated
     reward_size: Array  # the best reward seen, or the usual cost; a penalty does not change it
     headroom: Array  # how far the stated range goes beyond the best reward seen
+    high_is_paid: Array  # whether its top is known to be a real reward
     low: Array  # the bounds of the clip
     high: Array
     notes: Any  # what `Exploration.weights` returned for this step

@@ -24,7 +24,8 @@ MAX_DRAWS_TOGETHER = 32
 
 def default_sigma(regression: Regression, step: Step) -> Array:
     """The H steps' draws add up to the deviation of a bandit's one."""
-    return RELATIVE_SIGMA * experience(regression, step).stake / step.horizon**0.5
+    stake = experience(regression, step).stake
+    return jnp.maximum(RELATIVE_SIGMA * stake, step.reward_noise) / step.horizon**0.5
 
 
 class Randomised(Exploration):
@@ -93,23 +94,27 @@ class Langevin(Randomised):
         import optax
 
         gram, moment, matrix = regression.gram, regression.moment, regression.matrix
+        units, fit = gram.units_like(moment), regression.solution
         assert matrix is not None
-        # Scaled by its absolute row sums, Λ has no eigenvalue above 1 (Gershgorin). The sums and
-        # the notes are in the units of the columns, or the small columns would stay frozen.
-        units = gram.units_like(moment)
-        rate = self.step_size / (units * gram.times(jnp.abs(matrix), 1 / units))
-        temperature = 2 * default_sigma(regression, step) ** 2
-        if self.inverse_temperature is not None:
+        rate: Any
+        is_whitened = self.inverse_temperature is None
+        if self.inverse_temperature is None:
+            rate, temperature = self.step_size, 2 * default_sigma(regression, step) ** 2
+        else:
+            # Scaled by its absolute row sums, Λ has no eigenvalue above 1 (Gershgorin). The sums
+            # and the notes are in the units of the columns, or small columns would stay frozen.
+            rate = self.step_size / (units * gram.times(jnp.abs(matrix), 1 / units))
             temperature = 1 / self.inverse_temperature
         descent, deviation = optax.sgd(rate), jnp.sqrt(2 * rate * temperature)
 
         def one_step(weights: Array, noise: Array) -> tuple[Array, None]:
-            gradient = 2 * (gram.times(matrix, weights) - moment)
+            gradient = 2 * (weights - fit if is_whitened else gram.times(matrix, weights) - moment)
             updates, _ = descent.update(gradient, descent.init(weights))
             return optax.apply_updates(weights, updates + deviation * noise), None
 
         def some_steps(weights: Array, keys: Array) -> tuple[Array, None]:
             noises = jax.vmap(lambda key: normal(key, moment.shape, moment.dtype))(keys)
+            noises = jax.vmap(gram.colour)(noises) if is_whitened else noises
             return lax.scan(one_step, weights, noises)
 
         together = max(n for n in range(1, MAX_DRAWS_TOGETHER + 1) if self.steps % n == 0)
@@ -141,7 +146,8 @@ def rlsvi(sigma: ArrayLike | None = None, ridge: ArrayLike | None = None, **opti
     no clip, unless the options ask for one.
 
     Args:
-        sigma: σ. The default is 0.4·R/√H, with the R of `lsvi_ucb`: what one step may pay.
+        sigma: σ. The default is 0.4·R/√H, with the R of `lsvi_ucb`: what one step may pay. The
+            stated `reward_noise` takes the place of 0.4·R if it is more.
         ridge: λ in Λ. The paper's prior precision is λ/σ².
         **options: Those of `jlsvi.lsvi`.
 
@@ -194,6 +200,10 @@ def lmc_lsvi(
     commonest feature leaves the rare ones frozen. Here η is diagonal: `step_size` over each
     absolute row sum of Λ, which is always stable. The weights tend to a Gaussian around the ridge
     fit, with covariance Λ⁻¹(I − Λη)⁻¹/(2β_T).
+
+    With correlated features a diagonal η can take over 10,000 episodes to mix. So if β_T is left
+    at its default, η is `step_size`·Λ⁻¹, which for one-hot features is the same. The weights are
+    then nearly a fresh draw at each plan: give β_T to study the chain itself.
 
     Args:
         inverse_temperature: β_T. The default is 1/(2σ²), with the default σ of `rlsvi`.

@@ -25,7 +25,7 @@ def step_of(agent: Settings, state: State, h: Array) -> Step:
     size = jnp.where(plan.reward_size > 0, plan.reward_size, spec.reward_scale)
     return Step(
         *(h, horizon, agent.discount, plan.episodes, horizon if agent.shared else 1, key),
-        *(spec.reward_scale, size, plan.headroom),
+        *(spec.reward_scale, spec.reward_noise, size, plan.headroom, spec.high_is_paid),
         *at((plan.low, plan.high, plan.notes, plan.tables), h),
     )
 

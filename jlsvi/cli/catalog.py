@@ -80,6 +80,12 @@ def env(name: Any, folder: Path = Path()) -> Recipe:
     return _bundled(values.spelled("environment", name, [*BUNDLED, *ADAPTERS]))
 
 
+def takers_of(argument: str) -> list[str]:
+    """The agents and bundled environments that have this argument."""
+    recipes = [*map(agent, agents.NAMED), *map(_bundled, BUNDLED)]
+    return [x.name for x in recipes if values.is_spelled(argument, x.parameters)]
+
+
 def _bundled(name: str) -> Recipe:
     factory = getattr(envs, BUNDLED[name])
     about = _first_line(factory)

@@ -94,6 +94,10 @@ def build(
         if not values.is_spelled(name, known):
             if values.flag(name) in other_flags:
                 raise ValueError(f"{values.flag(name)} suits nothing in this sweep; leave it out")
+            if takers := catalog.takers_of(name):
+                raise ValueError(
+                    f"{values.flag(name)} suits nothing here; it is for {', '.join(takers)}"
+                )
             checks.choice("option", values.flag(name), [*map(values.flag, known), *other_flags])
     common |= values.respelled("argument", arguments or {}, known)
     tuning = _tuning_options(settings, options, agents, common)
@@ -216,6 +220,9 @@ def _entries(kind: str, given: Any, find: Callable[[Any], catalog.Recipe]) -> li
         recipe = find(names[0])
         with located(recipe.name):
             keys = ["name", "label", *["tune"] * (kind == "agent"), *recipe.parameters]
+            for key in table:
+                if values.is_spelled(key, _KEYS) and not values.is_spelled(key, keys):
+                    raise ValueError(f"{key} belongs at the top of the file, above any [table]")
             table = values.respelled("key", table, keys)
             label, arguments = _checked_label(table.get("label")), _arguments(recipe, table)
             with located("tune"):
@@ -242,6 +249,8 @@ def _checked_label(label: Any) -> str | None:
     label = shown(label)
     if not label.strip() or len(label) > MAX_LABEL_LENGTH or label.splitlines() != [label]:
         raise ValueError(f"label must be one line of 1 to {MAX_LABEL_LENGTH} characters")
+    if re.search(r"[\b\t]", label):
+        raise ValueError(rf"label {label!r} has a control code; put \beta or \tau in single quotes")
     return label
 
 

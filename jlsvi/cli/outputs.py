@@ -9,7 +9,7 @@ import pandas as pd
 import jlsvi
 from jlsvi import results
 from jlsvi.cli import report
-from jlsvi.results import across, scaling
+from jlsvi.results import across, problems, scaling
 from jlsvi.results.tex import HEADER
 from jlsvi.results.tuning import is_tuned
 
@@ -22,6 +22,7 @@ def tables_of(ds: Any, metric: str | None, baseline: str | None, confidence: flo
     tables = {"summary": results.summary(ds, metric, **options)}
     if across.suits(ds, metric):
         tables["aggregate"] = results.aggregate(ds, metric, **options)
+    ds = problems.along_env(ds)
     if laws := scaling.laws(ds):
         each = [results.exponents(ds.isel(env=envs), x, confidence=confidence) for x, envs in laws]
         tables["exponents"] = pd.concat(each, ignore_index=True)

@@ -9,7 +9,8 @@ from jlsvi.core import checks
 
 # Arguments whose one value is a list. Any other list gives values to try.
 SEQUENCES = ("reward_range", "reward_schedule", "desc", "goal_fixed", "pos_fixed")
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True)
+TRUTHS |= dict.fromkeys(["false", "no", "off", "0"], False)
 
 
 def spelled(what: str, name: Any, options: Collection[str]) -> str:
@@ -112,6 +113,6 @@ def width(text: str) -> str | float:
 def truth(name: str, value: Any) -> bool:
     """True or false, also when written as yes, no, on, off, 1 or 0."""
     word = str(value).strip().lower()
-    if word not in (*_TRUTHS, "0", "1"):
+    if word not in TRUTHS:
         raise ValueError(f"{name} must be true or false, not {value!r}")
-    return _TRUTHS.get(word, word == "1")
+    return TRUTHS[word]

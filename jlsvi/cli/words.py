@@ -4,26 +4,37 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jlsvi.cli import experiment
+from jlsvi.cli import experiment, values
+
+# The agents' arguments that mean true when they stand alone.
+SWITCHES = ("stationary", "monotone")
 
 
 def split(words: list[str], **switches: bool | None) -> tuple[list[str], dict[str, Any]]:
     """The names among `words`, and the values of each `--option`."""
     names: list[str] = []
     arguments: dict[str, Any] = {name: on for name, on in switches.items() if on is not None}
-    remaining = iter(words)
-    for word in remaining:
+    remaining = list(words)
+    while remaining:
+        word = remaining.pop(0)
         if not word.startswith("-"):
             names += [word] if "." in word else filter(None, word.split(","))
             continue
         name, equals, value = word.lstrip("-").partition("=")
-        value = value if equals else next(remaining, "")
+        if not equals and name.lower() in SWITCHES and not _starts_with_truth(remaining):
+            value = "true"
+        elif not equals:
+            value = remaining.pop(0) if remaining else ""
         if not value or value.startswith("--"):
             raise ValueError(f"--{name} is not a switch; give it a value, or see --help")
         if name in arguments:
             raise ValueError(f"--{name} is given twice; list its values with commas, as in 1,2")
         arguments[name] = value.removesuffix(",").split(",")
     return names, arguments
+
+
+def _starts_with_truth(words: list[str]) -> bool:
+    return bool(words) and words[0].partition(",")[0].lower() in values.TRUTHS
 
 
 def settings(names: list[str], agents: list[str] | None, **given: Any) -> tuple[dict, Path]:

@@ -118,7 +118,9 @@ def from_loose(
     shape = np.shape(action)
     flags = {
         "mask": _flags("mask", mask, shape, True),
-        "terminated": _flags("terminated", terminated, shape, False),
+        "terminated": _flags(
+            "terminated", None if terminated is False else terminated, shape, False
+        ),
     }
     mask, terminated = (x.astype(bool) for x in flags.values())
     action = checks.index("actions", action, spec.num_actions, mask)

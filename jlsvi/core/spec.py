@@ -38,7 +38,9 @@ class Spec(eqx.Module):
         max_successors: The most next states that a state and action can have. With one-hot
             features it makes time and memory linear in S.
         reward_noise: The standard deviation of any noise on the rewards. It widens the band
-            outside which a reward counts as a fault.
+            outside which a reward counts as a fault, and the defaults allow for that much noise.
+        high_is_paid: Whether some step is known to pay the top of `reward_range`. The defaults then
+            never come to doubt it, however rare it is. `envs.finite` fills it in.
         known: The mean rewards and any kernels, for `ucrl_vtr`. Finite environments fill it in.
         steps_differ: Whether the dynamics or rewards are known to depend on the step. If so, agents
             with `shared=True` are refused.
@@ -59,6 +61,7 @@ class Spec(eqx.Module):
     obs: Any
     max_successors: int | None = eqx.field(static=True)
     reward_noise: Array
+    high_is_paid: Array
     known: Known | None
     steps_differ: bool = eqx.field(static=True)
     allowed: FeatureMap | None  # its code is the mask [A]
@@ -77,12 +80,15 @@ class Spec(eqx.Module):
         known: Known | None = None,
         steps_differ: bool = False,
         allowed: Any = None,
+        high_is_paid: Any = False,
     ):
         self.known, self.steps_differ = known, bool(steps_differ)
         self.horizon = checks.horizon(horizon)
         self.num_actions = checks.count("num_actions", num_actions)
         self.reward_range = _reward_range(reward_range)
         self.reward_noise = checks.non_negative("reward_noise", reward_noise)
+        checks.shape("high_is_paid", high_is_paid, {"one flag": ()})
+        self.high_is_paid = jax.device_put(checks.library(high_is_paid).asarray(high_is_paid, bool))
         self.max_successors = (
             None if max_successors is None else checks.count("max_successors", max_successors)
         )

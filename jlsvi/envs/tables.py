@@ -160,6 +160,7 @@ def from_outcomes(
         num_states=states,
         max_successors=slots,
         reward_noise=0.0 if noise is None else noise.max(),
+        high_is_paid=reward_range is None,
         steps_differ=steps_differ,
         allowed=allowed[0] if allowed is not None and len(allowed) == 1 else allowed,
     )

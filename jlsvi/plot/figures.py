@@ -20,6 +20,7 @@ from jlsvi.plot.learning import loglog, regret, returns
 from jlsvi.plot.scores import compare, heatmap
 from jlsvi.results import selections, tables
 from jlsvi.results.across import suits
+from jlsvi.results.problems import along_env
 from jlsvi.results.scaling import laws
 
 FORMATS = ("png", "pdf", "svg")
@@ -28,7 +29,7 @@ NAMES = (
     *("regret", "loglog", "returns", "agents", "heatmap"),
     *("scaling", "aggregate", "profiles", "improvement"),
 )
-_NARROWEST_PANEL = 1.6  # inches
+_NARROWEST_PANEL = 1.65  # inches
 
 Panel = Callable[[Axes], Axes]
 
@@ -67,7 +68,7 @@ def scaling_laws(
     The episodes' panel shows the last of the environments that the other panels have most in
     common. `figure` is as for `panels`.
     """
-    if not (drawn := _scaling_panels(selections.checked(ds), confidence)):
+    if not (drawn := _scaling_panels(along_env(selections.checked(ds)), confidence)):
         raise ValueError("no environments differ only in a number; use plot.scaling with along=")
     return _page(drawn, figure)
 
@@ -143,7 +144,7 @@ def save_figures(
     No label is ever part of a file's name.
     """
     checks.choice("format", format, FORMATS)
-    ds = selections.checked(ds)
+    ds = along_env(selections.checked(ds))
     Path(folder).mkdir(parents=True, exist_ok=True)
     paths = []
     for name, figure in _figures(ds, metric, baseline, confidence):

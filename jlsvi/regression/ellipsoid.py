@@ -73,11 +73,13 @@ class Ellipsoid(Module):
         """Λ⁻¹b, for vectors `[..., d]`."""
         return answer_for_caller(Ellipsoid._solve, self, self._vectors("b", b))
 
-    def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Draws `[*shape, d]` from N(0, Λ⁻¹)."""
         with float64_scope():
             root = self._root()
-            noise = normal(checks.key("key", key), (*shape, len(root)), root.dtype)
+            noise = normal(
+                checks.key("key", key), (*np.broadcast_shapes(shape), len(root)), root.dtype
+            )
             draws = dot(noise, root)
         return for_caller(draws)
 

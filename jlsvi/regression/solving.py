@@ -7,6 +7,10 @@ from jax import Array
 
 from jlsvi.regression.gram import Gram
 
+# This share of Σy² is never taken for noise. The root of a rounding error is large enough to break
+# ties, and would make a run depend on its batch.
+ROUNDING = {"float64": 1e-10, "float32": 1e-5}
+
 
 class Regression(NamedTuple):
     """The regression of y = r + V(x') on φ. With T targets on one Λ, y is the first."""
@@ -48,7 +52,8 @@ class Regression(NamedTuple):
             raise ValueError("a rule that reads the spread must say that it needs_residuals")
         # The ridge's pull is taken out to second order, or a large weight would look like noise.
         fit, pull = self._fit_and_pull(self.moment)
-        unexplained = self.squares - jnp.sum(fit * (fit + pull) + pull**2)
+        explained = jnp.sum(fit * (fit + pull) + pull**2)
+        unexplained = self.squares * (1 - ROUNDING[fit.dtype.name]) - explained
         freedom = jnp.maximum(self.transitions.astype(fit.dtype) - self.gram.directions, 0)
         return jnp.sqrt(jnp.maximum(unexplained, 0) / (1 + freedom))
 

@@ -14,6 +14,7 @@ import xarray as xr
 
 from jlsvi.core import checks
 from jlsvi.results import estimates, selections, tables
+from jlsvi.results.problems import along_env
 
 SAMPLES = 1000
 THRESHOLDS = np.linspace(0, 1, 101)
@@ -33,7 +34,7 @@ class Pool(NamedTuple):
     @classmethod
     def of(cls, ds: xr.Dataset, metric: str | None, bounds: Bounds | None) -> "Pool":
         """From a sweep."""
-        ds = selections.checked(ds)
+        ds = along_env(selections.checked(ds))
         dims = selections.row_dims(ds, "env")
         scores = normalised(ds, metric, bounds=bounds).transpose(*dims, ..., "seed").values
         own = scores[selections.distinct(ds, dims)]
@@ -88,7 +89,7 @@ def _samples(envs: int, seeds: int, strata: int) -> Iterator[np.ndarray]:
 
 def suits(ds: xr.Dataset, metric: str | None) -> bool:
     """Whether there are several agents and several environments, and every run has its score."""
-    has_several = min(ds.sizes.get("agent", 1), ds.sizes.get("env", 1)) > 1
+    has_several = min(ds.sizes.get("agent", 1), along_env(ds).sizes.get("env", 1)) > 1
     return has_several and tables.is_scored(ds, metric)
 
 
@@ -111,7 +112,7 @@ def normalised(
         >>> float(jlsvi.results.normalised(ds).max())
         1.0
     """
-    ds = selections.checked(ds)
+    ds = along_env(selections.checked(ds))
     if "env" not in ds.dims:
         return normalised(ds.expand_dims("env"), metric, bounds=bounds).squeeze("env")
     tables.require_scored(ds, metric)

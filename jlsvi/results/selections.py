@@ -54,6 +54,11 @@ def unused_by(ds: xr.Dataset, owner: str) -> dict[str, list[str]]:
     return json.loads(ds.attrs.get(UNUSED[owner], "{}"))
 
 
+def env_keys(ds: xr.Dataset) -> list[str]:
+    """The grid keys that are arguments of environments, and of no agent."""
+    return json.loads(ds.attrs.get("env_keys", "[]"))
+
+
 def unused(ds: xr.Dataset) -> set[str]:
     """The grid keys that no agent or environment in this selection has."""
     found: set[str] = set()

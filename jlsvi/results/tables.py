@@ -76,6 +76,7 @@ def summary(
     table = frame(ds, dims, columns)
     if "baseline_at" in table and not table.baseline_at.any():
         del table["baseline_at"]
+    table.attrs["env_keys"] = selections.env_keys(ds)
     return table
 
 

@@ -47,7 +47,9 @@ def latex(table: pd.DataFrame, *, digits: int = 3, math: bool = False) -> str:
         raise ValueError("table must be rows of summary, exponents or aggregate, with all columns")
     table = table.reset_index(drop=True)
     labels = columns[: columns.index(_KINDS[value])]
-    agents = pd.Series(tables.row_labels(table, [name for name in labels if name != "env"]))
+    if keys := [key for key in labels if key in table.attrs.get("env_keys", ())]:
+        table = table.assign(env=tables.row_labels(table, ["env"] * ("env" in labels) + keys))
+    agents = pd.Series(tables.row_labels(table, [x for x in labels if x not in ("env", *keys)]))
     problems, loss = _problems(table, value)
     if pd.concat([problems, agents], axis=1).duplicated().any():
         raise ValueError("table has two rows for one agent and environment; label them apart")

@@ -20,6 +20,7 @@ _SPEC = {
     ".spec.reward_range[0]": "spec/lowest_reward",
     ".spec.reward_range[1]": "spec/highest_reward",
     ".spec.reward_noise": "spec/reward_noise",
+    ".spec.high_is_paid": "spec/high_is_paid",
     ".spec.obs": "spec/example",
     ".spec.known.rewards": "spec/mean_rewards",
     ".spec.known.kernels": "spec/kernels",

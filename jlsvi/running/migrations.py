@@ -49,6 +49,7 @@ _NAMES = {
 }
 # What it lacked, and what stands for "nothing seen yet" or "as before".
 _FILLINGS = {
+    "spec/high_is_paid": False,
     "gram/units": 1,
     "sums/transitions": 0,
     "sums/extreme_rewards": -np.inf,
@@ -97,7 +98,7 @@ def _state(old: dict[str, np.ndarray], like: Mapping[str, Any]) -> dict[str, np.
 
 
 @float64_scope()
-def _in_pages_like(new: dict[str, np.ndarray], like: Mapping[str, Any]) -> dict[str, Any]:
+def _in_pages_like(new: dict[str, Any], like: Mapping[str, Any]) -> dict[str, Any]:
     """In format 1, a replay memory that `run` had grown kept the pages of its first capacity."""
     sizes, layout = new["memory/sizes"], like["memory/actions"].shape
     if sizes.ndim > 1 or sizes.max() * len(sizes) > np.prod(layout):

@@ -91,6 +91,8 @@ class Ledger:
         attributes["unused"] = json.dumps(design.unused_by_label("agent"))
         if any((unused := design.unused_by_label("env")).values()):
             attributes["unused_by_env"] = json.dumps(unused)
+        if design.env_keys:
+            attributes["env_keys"] = json.dumps(design.env_keys)
         return xr.Dataset(variables, axes | design.coords, {"jlsvi_format": FORMAT} | attributes)
 
 

@@ -91,6 +91,11 @@ def load(folder: str | os.PathLike, *, partial: bool = False) -> xr.Dataset:
         if (given / MANIFEST).exists():
             cure = "" if partial else ", or pass partial=True for the runs that it has finished"
             raise ValueError(f"the sweep in {given} is unfinished; run it again to continue{cure}")
+        if (given / "tuning" / MANIFEST).exists():
+            raise ValueError(
+                f"the tuning in {given} has not been evaluated; run it again to continue, or open "
+                f"its own runs in {given / 'tuning'}"
+            )
         raise ValueError(f"{given} holds no sweep; give the folder that was a sweep's out")
     with open(path, "rb") as file:
         try:

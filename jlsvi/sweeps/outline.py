@@ -108,6 +108,12 @@ class Outline:
         names = [] if labels is None else labels.tolist()  # a lone one has every key
         return dict(zip(map(str, names), self._unused(owner), strict=False))
 
+    @property
+    def env_keys(self) -> list[str]:
+        """The grid keys that only environments have."""
+        of_agents, of_envs = (set().union(*self.arguments[owner]) for owner in OWNERS)
+        return [key for key in self.labels if key in of_envs - of_agents]
+
     def _unused(self, owner: str) -> list[list[str]]:
         entries = self.arguments[owner]
         keys = [key for key in self.labels if any(key in names for names in entries)]

@@ -35,7 +35,7 @@ class Stamps:
 
     def _stamp(self, cell: int, seed: int) -> tuple[str, str]:
         design = self._design
-        family = design.family_of[cell]
+        family = int(design.family_of[cell])
         agent = self._of_agent(family, design.setting_of[cell])
         env = self._of_env(design.env_of[cell], seed)
         return self.programs[family], digests.of_text(agent, env, self._diagnostics)
