@@ -9,6 +9,7 @@ import reference
 from helpers import assert_close, env_of, over_seeds, table, taught
 
 import jlsvi
+from benchmarks import accelerator
 from jlsvi.agents import NAMED
 from jlsvi.kernels import devices
 
@@ -105,3 +106,28 @@ def test_gpu_agrees_with_cpu(dim, capacity):
             results.append((q, jlsvi.run(agent, env, KEY, 100).regret))
     for on_gpu, on_cpu in zip(*results, strict=True):
         assert_close(on_gpu, on_cpu)
+
+
+@pytest.mark.parametrize("options", [{}, {"shared": True}, {"memory": 16}], ids=str)
+def test_stored_states_go_on_under_the_other_arrangement(options):
+    agent, env, returns = jlsvi.lsvi_ucb(0.3, 0.1, **options), jlsvi.envs.point_mass(3), []
+    logged = jlsvi.run(agent, env, KEY, 20, record=True).episodes
+    for order in ("cpu", "cpu", "cpu"), ("cpu", "gpu", "cpu"):
+        state = jlsvi.fit(agent, env.spec, logged, capacity=50)
+        for device in order:
+            with devices.arranged_for(device):
+                out = jlsvi.run(agent, env, KEY, 10, state=state)
+            state = out.state
+        assert int(state.status) == 0
+        returns.append(table(agent, agent.plan(state, KEY), "scores", np.zeros((1, 2), np.float32)))
+    assert_close(*returns, 1e-6)
+
+
+@pytest.mark.slow
+def test_the_report_on_an_accelerator(tmp_path, monkeypatch):
+    monkeypatch.setattr(accelerator, "WORKLOADS", {"linear": (jlsvi.envs.wide_tree, 5)})
+    monkeypatch.setattr(accelerator, "ROWS", [("linear", "run", 2, False)])
+    accelerator.main(["--out", str(tmp_path / "report.md"), "--scale", "0.001"])
+    text = (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert re.search(r"linear .*\| yes", text)
+    assert re.search(r"linear .*\| run .*%", text)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
@@ -33,7 +34,7 @@ class RewardTally(NamedTuple):
         """With the rewards `[n]` that are `live`. The end of an episode counts as a reward of 0."""
         signed = jnp.stack([rewards, -rewards])
         signed = jnp.where(continues[None], signed, jnp.maximum(signed, 0))
-        extremes = jax.vmap(largest)(jnp.where(live[None], signed, -jnp.inf))
+        extremes = jax.vmap(largest)(jnp.where(live[None], signed, np.float32(-np.inf)))
         counts = live & (jnp.abs(rewards) > jnp.finfo(rewards.dtype).tiny ** 0.5)
         inverse = jnp.where(counts, 1 / jnp.abs(rewards), 0)
         sums = jax.vmap(total)(jnp.stack([jnp.sqrt(inverse), inverse]))

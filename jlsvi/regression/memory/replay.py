@@ -39,7 +39,7 @@ def repaged(array: Array, designs: int, layout: tuple[int, int], mode: str = "co
 
 
 class Replay(Stored):
-    """A loop over its pages stops at the last one in use."""
+    """A loop over its pages can stop at the last one in use."""
 
     rows: Array  # [pages, C, p], zero where there is no next state to back up
     actions: Array  # [pages, C]

@@ -6,13 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jlsvi.core.feature_maps import Sites
 from jlsvi.core.spec import Spec
+from jlsvi.kernels import devices
 from jlsvi.kernels.batching import at, read, repeat
 from jlsvi.kernels.precision import indices
 from jlsvi.regression.memory.base import Memory, Sums
+
+# A GPU waits for the host at each turn of a loop whose length it must compute. So up to this many
+# pages for each regression, it values the empty ones too.
+GPU_FIXED_PAGES = 8
 
 
 def blank_sites(example: Sites, pages: int, size: int) -> Sites:
@@ -53,10 +58,18 @@ class Stored(Memory):
         body: Callable[[Array, Sites, Tree], Tree],
         carry: Tree,
     ) -> Tree:
-        design, size = jnp.clip(h - 1, 0, len(self.sizes) - 1), self.pages()[1]
-        first, in_use = self.locate(design, 0)[0], (read(self.sizes, design) + size - 1) // size
+        (pages, size), designs = self.pages(), len(self.sizes)
+        design = jnp.where(h > 0, jnp.minimum(h, designs), designs) - 1
+        first, each = self.locate(design, 0)[0], pages // designs
+        if devices.is_gpu() and each <= GPU_FIXED_PAGES:
+
+            def any_page(carry: Tree, page: Array) -> tuple[Tree, None]:
+                sites = at(self.sites, page)  # without features, it changes no cached width
+                return body(page, sites._replace(code=sites.code * needed), carry), None
+
+            return lax.scan(any_page, carry, first + indices(each))[0]
         return repeat(
-            jnp.where(needed, in_use, 0),
+            jnp.where(needed, (read(self.sizes, design) + size - 1) // size, 0),
             lambda i, carry: body(first + i, at(self.sites, first + i), carry),
             carry,
         )
