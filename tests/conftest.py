@@ -13,8 +13,11 @@ from jlsvi.kernels import devices, precision
 
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # runs nearly as fast
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_disable_most_optimizations", True)
 gc.set_threshold(50_000)  # tracing makes many objects that live long
 MAX_PROGRAMS = 1000
+CPU_OPTIONS = devices.COMPILER_OPTIONS.pop("cpu")
+optimised = jax.make_user_context(None)
 
 
 def pytest_collection_modifyitems(items):
@@ -33,12 +36,16 @@ def few_programs():
 
 
 @pytest.fixture(autouse=True)
-def quick_compiles(request, monkeypatch):
+def optimised_if_slow(request, monkeypatch):
     """Most tests spend their time compiling, so only the slow ones get LLVM's optimiser."""
     is_slow = request.node.get_closest_marker("slow") is not None
-    jax.config.update("jax_disable_most_optimizations", not is_slow)
-    if not is_slow:
-        monkeypatch.delitem(devices.COMPILER_OPTIONS, "cpu")
+    wanted = is_slow and not request.node.get_closest_marker("unoptimised")
+    if wanted:
+        monkeypatch.setitem(devices.COMPILER_OPTIONS, "cpu", CPU_OPTIONS)
+    jax.config.update("jax_disable_most_optimizations", not wanted)
+    with optimised(wanted or None):  # The two kinds round differently, so they share no program.
+        yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(autouse=True)

@@ -70,6 +70,8 @@ def test_the_arrangement_follows_the_default_device():
             assert traced() == devices.GPU_UNROLL
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 @pytest.mark.parametrize(
     ("states", "dim", "varies"),
     [(13, 4, False), (13, 4, True), (13, 17, False), (13, None, False), (70, 4, False)],
@@ -108,6 +110,8 @@ def test_gpu_agrees_with_cpu(dim, capacity):
         assert_close(on_gpu, on_cpu)
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimised
 @pytest.mark.parametrize("options", [{}, {"shared": True}, {"memory": 16}], ids=str)
 def test_stored_states_go_on_under_the_other_arrangement(options):
     agent, env, returns = jlsvi.lsvi_ucb(0.3, 0.1, **options), jlsvi.envs.point_mass(3), []
@@ -124,6 +128,7 @@ def test_stored_states_go_on_under_the_other_arrangement(options):
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_the_report_on_an_accelerator(tmp_path, monkeypatch):
     monkeypatch.setattr(accelerator, "WORKLOADS", {"linear": (jlsvi.envs.wide_tree, 5)})
     monkeypatch.setattr(accelerator, "ROWS", [("linear", "run", 2, False)])

@@ -128,7 +128,6 @@ def reworded(texts, chance):
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    jax.config.update("jax_disable_most_optimizations", True)  # to round as the tests do
     out = tmp_path_factory.mktemp("original")
     return out, script()(out=out)
 

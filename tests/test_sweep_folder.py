@@ -307,9 +307,9 @@ def test_a_checkpoints_states_are_read_only_by_whoever_plays_them(tmp_path, watc
 def test_sigterm_during_compilation_stops_the_sweep(tmp_path, watch, monkeypatch, capsys):
     compile_, theirs = jax.stages.Lowered.compile, []
 
-    def interrupted(lowered):
+    def interrupted(*arguments):
         os.kill(os.getpid(), signal.SIGTERM)
-        return compile_(lowered)
+        return compile_(*arguments)
 
     monkeypatch.setattr(jax.stages.Lowered, "compile", interrupted)
     # Like the one that `jax.distributed` installs, this handler only takes note.

@@ -6,7 +6,6 @@ import os
 import random
 import shutil
 
-import jax
 import numpy as np
 import pytest
 import xarray as xr
@@ -47,10 +46,10 @@ def assert_same(found, fresh):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(now leaves out|played again from the start)")
 @pytest.mark.parametrize("history", range(HISTORIES))
+@pytest.mark.unoptimised
 def test_any_history_of_requests_and_kills_gives_fresh_sweeps(
     history, tmp_path, watch, monkeypatch
 ):
-    jax.config.update("jax_disable_most_optimizations", True)
     chance = random.Random(history)
     agents = {"a": Bandit(), "b": Bandit(spread=0.25), "planner": Planner()}
     envs = {"left": two_arms(0.9), "right": two_arms(0.1), "drawn": drawn_arms}
@@ -145,8 +144,8 @@ def test_runs_that_cannot_go_on_are_played_again_and_it_says_so(
     ],
     ids=["a radius", "a replay memory"],
 )
+@pytest.mark.unoptimised
 def test_our_agents_that_depend_on_the_length_are_lengthened_exactly(agent, env, tmp_path):
-    jax.config.update("jax_disable_most_optimizations", True)
     jlsvi.sweep(agent(), env(), episodes=4, seeds=1, out=tmp_path)
     with pytest.warns(UserWarning, match="played again"):
         found = jlsvi.sweep(agent(), env(), episodes=9, seeds=1, out=tmp_path)
@@ -231,8 +230,8 @@ def test_an_edit_that_shows_only_later_gets_no_stored_state(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(now leaves out|played again|other library versions)")
+@pytest.mark.unoptimised
 def test_a_folder_of_format_1_grows(tmp_path, watch, monkeypatch):
-    jax.config.update("jax_disable_most_optimizations", True)
     monkeypatch.setattr(replay, "SAMPLED_SEEDS", 1)
     out = shutil.copytree(DATA / "sweep-format-1-interrupted", tmp_path / "copy")
 
@@ -252,8 +251,8 @@ def test_a_folder_of_format_1_grows(tmp_path, watch, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(now leaves out|other library versions)")
+@pytest.mark.unoptimised
 def test_a_folder_of_format_1_takes_a_new_agent(tmp_path):
-    jax.config.update("jax_disable_most_optimizations", True)
     out = shutil.copytree(DATA / "sweep-format-1-interrupted", tmp_path / "copy")
     agents = {"new": jlsvi.lsvi_ucb(0.3, 0.01)}
     xr.testing.assert_equal(small_river(agents, out=out), small_river(agents))
