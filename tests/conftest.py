@@ -20,8 +20,11 @@ CPU_OPTIONS = devices.COMPILER_OPTIONS.pop("cpu")
 optimised = jax.make_user_context(None)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.get_closest_marker("compiles"):
+            item.add_marker(pytest.mark.slow)
         if item.name == "jlsvi.envs.gymnax.from_gymnax":
             item.add_marker(pytest.mark.skipif(not has_gymnax(), reason="needs gymnax 1.1"))
 
@@ -39,7 +42,7 @@ def few_programs():
 def optimised_if_slow(request, monkeypatch):
     """Most tests spend their time compiling, so only the slow ones get LLVM's optimiser."""
     is_slow = request.node.get_closest_marker("slow") is not None
-    wanted = is_slow and not request.node.get_closest_marker("unoptimised")
+    wanted = is_slow and not request.node.get_closest_marker("compiles")
     if wanted:
         monkeypatch.setitem(devices.COMPILER_OPTIONS, "cpu", CPU_OPTIONS)
     jax.config.update("jax_disable_most_optimizations", not wanted)

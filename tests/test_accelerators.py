@@ -37,23 +37,27 @@ def assert_single_precision(program):
 
 
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.compiles
 def test_every_agent_lowers_for_cuda_and_tpu(name):
     env = jlsvi.envs.random_linear(KEY, 5, 3, 4, 3)
     assert "f64" in lowered(NAMED[name](), env, ("cuda", "tpu"))
 
 
 @pytest.mark.parametrize("name", LSVI_NAMES)
+@pytest.mark.compiles
 def test_float32_programs_hold_no_float64(name):
     env = jlsvi.astype(jlsvi.envs.random_linear(KEY, 5, 3, 4, 3), "float32")
     assert_single_precision(lowered(NAMED[name](dtype="float32"), env, ("tpu",)))
 
 
 @pytest.mark.parametrize("make", [jlsvi.envs.river_swim, jlsvi.envs.point_mass])
+@pytest.mark.compiles
 def test_float32_holds_for_the_other_forms(make):
     env = jlsvi.astype(make(), "float32")
     assert_single_precision(lowered(jlsvi.lsvi_ucb(dtype="float32"), env, ("tpu",)))
 
 
+@pytest.mark.compiles
 def test_the_gpu_arrangement_holds_no_float64_either():
     env = jlsvi.astype(jlsvi.envs.random_linear(KEY, 5, 3, 4, 3), "float32")
     with devices.arranged_for("gpu"):
@@ -70,8 +74,7 @@ def test_the_arrangement_follows_the_default_device():
             assert traced() == devices.GPU_UNROLL
 
 
-@pytest.mark.slow
-@pytest.mark.unoptimised
+@pytest.mark.compiles
 @pytest.mark.parametrize(
     ("states", "dim", "varies"),
     [(13, 4, False), (13, 4, True), (13, 17, False), (13, None, False), (70, 4, False)],
@@ -110,8 +113,7 @@ def test_gpu_agrees_with_cpu(dim, capacity):
         assert_close(on_gpu, on_cpu)
 
 
-@pytest.mark.slow
-@pytest.mark.unoptimised
+@pytest.mark.compiles
 @pytest.mark.parametrize("options", [{}, {"shared": True}, {"memory": 16}], ids=str)
 def test_stored_states_go_on_under_the_other_arrangement(options):
     agent, env, returns = jlsvi.lsvi_ucb(0.3, 0.1, **options), jlsvi.envs.point_mass(3), []
@@ -127,8 +129,7 @@ def test_stored_states_go_on_under_the_other_arrangement(options):
     assert_close(*returns, 1e-6)
 
 
-@pytest.mark.slow
-@pytest.mark.unoptimised
+@pytest.mark.compiles
 def test_the_report_on_an_accelerator(tmp_path, monkeypatch):
     monkeypatch.setattr(accelerator, "WORKLOADS", {"linear": (jlsvi.envs.wide_tree, 5)})
     monkeypatch.setattr(accelerator, "ROWS", [("linear", "run", 2, False)])

@@ -133,6 +133,7 @@ def test_one_successor_too_many_sets_the_status():
         assert agent.observe(state, Episode([1, 5], [0], [0])).status == Status.SUCCESSORS_FULL
 
 
+@pytest.mark.compiles
 def test_an_overflow_marks_only_its_own_run():
     env = envs.random_linear(KEY, 5, 2, 3, 3)
 

@@ -76,6 +76,7 @@ def test_bad_features_are_refused_by_an_ellipsoid():
 
 
 @pytest.mark.parametrize(("states", "dim"), [(9, 3), (9, None)])
+@pytest.mark.compiles
 def test_fit_in_chunks_under_jit_and_vmap(states, dim, monkeypatch):
     monkeypatch.setattr(learning, "CHUNK_SIZES", (100, 100))
     problem = reference.random_problem(0, states, 2, dim, 3, successors=2, ends=True)

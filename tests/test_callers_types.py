@@ -34,6 +34,7 @@ def every_result():
     ]
 
 
+@pytest.mark.compiles
 def test_results_come_in_the_callers_float_type():
     with jax.enable_x64(True):
         precise = every_result()
@@ -62,6 +63,7 @@ def test_any_tree_is_packed_bit_for_bit():
     assert_identical(jlsvi.unpack(stored, mixed_tree()), mixed_tree())
 
 
+@pytest.mark.compiles
 def test_a_state_is_packed_and_unpacked_under_jit():
     agent, env = jlsvi.lsvi_ucb(memory=4), jlsvi.envs.point_mass(horizon=2)
     state, like = jlsvi.run(agent, env, KEY, 7).state, agent.init(env.spec)

@@ -46,6 +46,7 @@ def python(tmp_path, *arguments, **variables):
     )
 
 
+@pytest.mark.compiles
 def test_a_sweep_is_saved_printed_and_drawn_again(command):
     line = "sweep river-swim --horizon 8 --seeds 3 --episodes 20 --beta 0.1,1 --out results/river"
     status, table, remarks = command(line)
@@ -63,6 +64,7 @@ def test_a_sweep_is_saved_printed_and_drawn_again(command):
     assert "holds river" in command("plot results/river/result.nc --out results")[2]
 
 
+@pytest.mark.compiles
 def test_a_file_whose_name_is_not_utf_8_is_swept_and_saved(command):
     np.savez("caf\udce9.npz", transitions=np.ones((1, 2, 1)), rewards=[[0.5, 1]], horizon=2)
     status, table, _ = command("sweep caf\udce9.npz --seeds 2 --episodes 5 --out saved")
@@ -71,6 +73,7 @@ def test_a_file_whose_name_is_not_utf_8_is_swept_and_saved(command):
     assert r"caf\udce9: cumulative regret" in table
 
 
+@pytest.mark.compiles
 def test_check_prints_and_draws_the_proof(command):
     status, table, _ = command("check river-swim --horizon 3 --seeds 2 --episodes 5 --out proof")
     assert status == 0

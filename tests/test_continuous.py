@@ -88,6 +88,7 @@ def test_switching_stays_within_twice_the_regret():
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.compiles
 def test_the_count_of_plans_is_within_its_bound(shared):
     dim, horizon, episodes, ridge = 3, 2, 1000, 0.1
     env = envs.continuous_linear(KEY, 2, dim, horizon)

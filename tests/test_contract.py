@@ -43,6 +43,7 @@ def eager_episode(agent, env, state, key):
 
 
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.compiles
 def test_eager_jit_and_vmap_agree(name, x64):
     agent, env = NAMED[name](), small_env()
     seeds = jnp.stack([jax.random.key(0), jax.random.key(1)])
@@ -69,6 +70,7 @@ def test_eager_jit_and_vmap_agree(name, x64):
 
 
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.compiles
 def test_new_numbers_compile_nothing(name, compilations):
     def numbers(seed):
         agent = jax.tree.map(lambda x: x, NAMED[name](ridge=0.1 * (1 + seed)))
@@ -82,6 +84,7 @@ def test_new_numbers_compile_nothing(name, compilations):
 
 
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.compiles
 def test_bound_methods_can_be_jitted(name):
     agent, env, key = NAMED[name](), small_env(), jax.random.key(0)
     state = jax.jit(agent.plan)(agent.init(env.spec, EPISODES), key)

@@ -44,6 +44,7 @@ def skip_without_gymnax(example):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.compiles
 def test_examples_run(page, command):
     source = "\n".join(blocks(page, "python"))
     skip_without_gymnax(source)
@@ -52,6 +53,7 @@ def test_examples_run(page, command):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES[1:] if commands(p)], ids=lambda p: p.name)
+@pytest.mark.compiles
 def test_commands_run(page, command):
     """As written, but with fewer seeds and episodes: the last of a repeated option counts."""
     Path("experiment.toml").write_text("".join(blocks(page, "toml")), encoding="utf-8")

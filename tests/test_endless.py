@@ -32,6 +32,7 @@ PROBES = np.float32([-0.8, 0.1, 0.6])
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.compiles
 def test_a_bounded_memory_is_exact_until_it_is_full(shared):
     spec, log = jlsvi.Spec(3, 2, affine, (-1, 1), obs=np.float32(0)), walks(12, 3, 2)
     exact, bounded = (jlsvi.lsvi_ucb(shared=shared, memory=m) for m in (None, 36 if shared else 12))
@@ -58,6 +59,7 @@ class Spreads(jlsvi.Exploration):
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.compiles
 def test_merging_keeps_linear_values_and_their_residuals_exact(shared):
     spec, log = jlsvi.Spec(3, 1, affine, (-1, 1), obs=np.float32(0)), walks(100, 3, 1)
     exact, bounded = (
@@ -69,6 +71,7 @@ def test_merging_keeps_linear_values_and_their_residuals_exact(shared):
         chex.assert_trees_all_equal_shapes_and_dtypes(state, bounded.init(spec))
 
 
+@pytest.mark.compiles
 def test_a_bounded_run_does_not_depend_on_its_batch(x64):
     problem = reference.random_problem(0, 40, 2, 3, 3, ends=True)
     agent, env = jlsvi.lsvi_ucb(0.3, memory=8), env_of(problem)
@@ -90,6 +93,7 @@ def empirical_model(rows, states, actions):
 
 
 @pytest.mark.parametrize("form", ["one-hot", "replay", "bounded"])
+@pytest.mark.compiles
 def test_a_stationary_agent_reaches_the_empirical_models_values(form):
     problem = reference.with_masks(reference.random_problem(0, 5, 3, None, 4, ends=True), 0)
     episodes, allowed = reference.random_episodes(problem, 60, 0), problem.allowed[0]
@@ -106,6 +110,7 @@ def test_a_stationary_agent_reaches_the_empirical_models_values(form):
 
 
 @pytest.mark.parametrize("states", [4, 300])
+@pytest.mark.compiles
 def test_endless_values_are_exact(states):
     problem = reference.random_problem(1, states, 2, None, 2, successors=2)
     env, agent = (

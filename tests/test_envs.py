@@ -71,6 +71,7 @@ def noisy_env():
     ],
     ids=["noisy", "linear", "lock", "slippery cliff"],
 )
+@pytest.mark.compiles
 def test_sampled_returns_match_exact_values(make):
     env, uniform = make(), jlsvi.epsilon_greedy(1.0)
     out = over_seeds(uniform, env, 2500, 8)
@@ -100,6 +101,7 @@ def test_random_linear_is_linear_in_its_features():
 
 
 @pytest.mark.parametrize("successors", [None, 2])
+@pytest.mark.compiles
 def test_finite_builds_and_runs_a_batch_under_vmap(successors, x64):
     problems = [reference.random_problem(s, 8, 2, None, 3, successors=2) for s in range(3)]
     transitions, rewards = (np.float32([p[i][0] for p in problems]) for i in (0, 1))

@@ -18,12 +18,14 @@ KEY = jax.random.key(0)
     [(6, 4, None, False), (7, None, None, False), (60, 4, 25, False), (6, 4, None, True)],
     ids=["dense", "sparse one-hot", "replay", "shared"],
 )
+@pytest.mark.compiles
 def test_the_default_bonus_follows_its_formula(states, dim, capacity, shared):
     problem = reference.random_problem(0, states, 2, dim, 3, successors=2, ends=True)
     episodes, ridge = reference.random_episodes(problem, 25, 0), 1e-2
     rows, features = reference.transitions_of(episodes), problem.features[0]
     low, high = problem.reward_range
     values, sigma, expected = np.zeros(states), 0.0, []
+    spec = env_of(problem, max_successors=2).spec
     best, pooled = rows[:, 3].max(), 3 if shared else 1
     for h in (2, 1, 0):
         data = rows if shared else rows[rows[:, 0] == h]
@@ -36,11 +38,12 @@ def test_the_default_bonus_follows_its_formula(states, dim, capacity, shared):
         inverse = np.linalg.inv(design.T @ design + ridge * np.eye(design.shape[1]))
         weights = inverse @ (targets @ design)
         unexplained = np.sum((targets - design @ weights) ** 2)
-        unexplained -= ridge**2 * weights @ inverse @ weights
+        unexplained -= ridge**2 * weights @ inverse @ weights + 1e-10 * targets @ targets
         directions = np.sum(width[state, action] ** 2)
         sigma = max(sigma, np.sqrt(max(unexplained, 0) / (1 + len(design) - directions)))
         s, m = sigma / 3 ** (1 / 3), max(directions, 1)
-        stake = best + min(high - best, 2 * best + (high - best) / (1 + 25 / m / 3))
+        doubted = (not spec.high_is_paid) * min(25 / m / 3, (25 / 400) ** 3)
+        stake = best + min(high - best, 2 * best + (high - best) / (1 + doubted))
         stake = min(stake, high + sigma)
         luck = 1.2 * stake * pooled**0.75 / (3 * m ** (2 / 3))
         doubt = (1 + 25 * pooled / m) ** 0.25 * (0.6 * s + luck)
@@ -48,7 +51,7 @@ def test_the_default_bonus_follows_its_formula(states, dim, capacity, shared):
         expected.insert(0, fit + bonus)
         values = np.clip(expected[0].max(1), low, high * np.sum(0.9 ** np.arange(3 - h)))
     agent = jlsvi.lsvi_ucb(ridge=ridge, shared=shared, discount=0.9)
-    state = taught(agent, env_of(problem, max_successors=2).spec, episodes, capacity)
+    state = taught(agent, spec, episodes, capacity)
     assert_close(table(agent, state, "scores"), expected)
 
 
@@ -71,6 +74,7 @@ def assert_gaussian(draws, mean, covariance):
 
 
 @pytest.mark.parametrize("agent", [jlsvi.rlsvi(0.7, 0.5), jlsvi.lsvi_phe(0.7, 0.5, draws=3)])
+@pytest.mark.compiles
 def test_drawn_weights_have_the_stated_law(agent):
     state, gram, mean = one_step_regression(agent)
     plans = jax.vmap(lambda key: agent.plan(state, key).plan.weights)(jax.random.split(KEY, 20_000))
@@ -100,6 +104,7 @@ def test_langevin_stays_stable_for_100_000_episodes():
 
 
 @pytest.mark.parametrize("agent", [jlsvi.epsilon_greedy(0.3), jlsvi.lsvi_phe(0.5)])
+@pytest.mark.compiles
 def test_regret_is_exact_for_randomised_agents(agent):
     problem = reference.random_problem(2, 4, 3, 3, 3)
     env = env_of(problem)

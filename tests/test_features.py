@@ -80,6 +80,7 @@ def test_the_longest_feature_vector_has_length_one(make, x64):
 
 @pytest.mark.parametrize("name", MAKERS)
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.compiles
 def test_the_default_ridge(name, dtype):
     spec = jlsvi.Spec(2, 2, MAKERS[name](LOW, HIGH), (0, 1), obs=POINTS[0]).astype(dtype)
     agent = jlsvi.lsvi_ucb(dtype=dtype)

@@ -106,6 +106,7 @@ def test_a_time_out_is_no_termination_and_a_terminal_state_needs_no_observation(
 
 
 @pytest.mark.parametrize("as_dict", [False, True])
+@pytest.mark.compiles
 def test_observations_may_be_vectors_or_pytrees(as_dict):
     def seen(states):
         vectors = np.eye(6)[states]

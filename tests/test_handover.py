@@ -37,6 +37,7 @@ class Wrapper(eqx.Module):
     [jlsvi.rlsvi(), jlsvi.ucrl_vtr(1.0), Wrapper(jlsvi.lsvi_ucb())],
     ids=["lsvi", "vtr", "wrapped"],
 )
+@pytest.mark.compiles
 def test_two_runs_in_a_row_equal_one(agent):
     env = envs.river_swim(3, 4)
     second = jlsvi.run(agent, env, KEY, 12, state=jlsvi.run(agent, env, KEY, 12).state)

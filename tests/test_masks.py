@@ -21,6 +21,7 @@ def masked_problem(dim=4, varies=False, states=6):
 
 
 @pytest.mark.parametrize(("dim", "varies"), [(4, True), (None, False)])
+@pytest.mark.compiles
 def test_q_and_optimal_values_agree_with_the_reference(dim, varies):
     problem = masked_problem(dim, varies)
     env, episodes = env_of(problem), reference.random_episodes(problem, 30, 0)
@@ -42,6 +43,7 @@ def test_q_and_optimal_values_agree_with_the_reference(dim, varies):
 
 
 @pytest.mark.parametrize("memory", [None, 100])
+@pytest.mark.compiles
 def test_a_function_of_the_observation_masks_stored_states(memory):
     problem = masked_problem()
     phi, allowed = jnp.asarray(problem.features[0], np.float32), jnp.asarray(problem.allowed[0])
@@ -57,6 +59,7 @@ def test_a_function_of_the_observation_masks_stored_states(memory):
 
 
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.compiles
 def test_no_agent_plays_an_action_that_is_not_allowed(name):
     problem = masked_problem(varies=True)
     out = jlsvi.run(NAMED[name](), env_of(problem), KEY, 40, record=True)
@@ -150,6 +153,7 @@ def test_a_gymnasium_table_whose_states_have_different_actions():
     assert_close(jlsvi.optimal_value(jlsvi.envs.from_gymnasium(Uneven(), 3)), 10)
 
 
+@pytest.mark.compiles
 def test_the_proof_holds_on_a_masked_problem():
     problem = reference.with_masks(reference.random_problem(0, 3, 3, None, 2), 0)
     env = env_of(problem, features=problem.features[0])

@@ -35,6 +35,7 @@ def spec_of(form):
     [("dense", False), ("one-hot", True), ("sparse one-hot", False), ("block", False),
      ("block replay", False), ("block replay", True)],
 )  # fmt: skip
+@pytest.mark.compiles
 def test_fit_equals_observing_one_by_one_and_carries_on(form, shared):
     problem, spec = spec_of(form)
     episodes, agent = logged(problem), jlsvi.lsvi_ucb(ridge=1e-3, shared=shared)
@@ -48,6 +49,7 @@ def test_fit_equals_observing_one_by_one_and_carries_on(form, shared):
     assert (int(offline.episodes), int(offline.status)) == (40, 0)
 
 
+@pytest.mark.compiles
 def test_fit_is_exact_on_rank_deficient_features_at_the_default_ridge():
     problem = reference.random_problem(1, 3, 2, 9, 2)
     episodes, ridge = logged(problem, 300), reference.default_ridge(problem)
@@ -57,6 +59,7 @@ def test_fit_is_exact_on_rank_deficient_features_at_the_default_ridge():
     assert_close(table(agent, jlsvi.fit(agent, env_of(problem).spec, episodes)), expected)
 
 
+@pytest.mark.compiles
 def test_fit_gives_langevin_its_matrix():
     problem, spec = spec_of("dense")
     episodes, agent = logged(problem), jlsvi.lmc_lsvi()
@@ -81,6 +84,7 @@ def test_fit_feeds_any_other_agent_one_by_one():
     assert jlsvi.fit(Adder(), spec, episodes) == -sum(e.actions[0] for e in episodes)
 
 
+@pytest.mark.compiles
 def test_pevi_is_a_lower_bound_and_beats_the_plain_fit_on_poor_coverage():
     # One good action is logged often, and nine worse, noisy ones hardly ever.
     means = np.array([[0.6] + [0.3] * 9])
@@ -98,6 +102,7 @@ def test_pevi_is_a_lower_bound_and_beats_the_plain_fit_on_poor_coverage():
     assert np.mean(values["plain"]) < 1.6
 
 
+@pytest.mark.compiles
 def test_run_carries_on_from_a_fit():
     env, agent, key = jlsvi.envs.river_swim(3, 4), jlsvi.lsvi_ucb(), jax.random.key(0)
     first = jlsvi.run(agent, env, key, 200, record=True)
@@ -137,6 +142,7 @@ FLAGGED = Episode([0, 1, 0, 1], [0, 1, 1], [1.0, 1.0, 1.0], np.zeros(3), np.zero
 
 @pytest.mark.parametrize("value", [np.nan, 0.5, 2, -1])
 @pytest.mark.parametrize("flag", ["terminated", "truncated"])
+@pytest.mark.compiles
 def test_an_episodes_flag_that_is_not_true_or_false_is_refused(flag, value):
     spec, agent = jlsvi.Spec(3, 2, None, (0, 1), num_states=2), jlsvi.pevi(0.0, 1.0)
     bad, fresh = FLAGGED._replace(**{flag: np.array([0.0, value, 0])}), agent.init(spec)
@@ -152,6 +158,7 @@ def test_an_episodes_flag_that_is_not_true_or_false_is_refused(flag, value):
 
 @pytest.mark.parametrize("value", [np.nan, 0.5])
 @pytest.mark.parametrize("flag", ["terminated", "mask"])
+@pytest.mark.compiles
 def test_a_loose_steps_flag_that_is_not_true_or_false_is_refused(flag, value):
     spec, agent = jlsvi.Spec(3, 2, None, (0, 1), num_states=2), jlsvi.pevi(0.0, 1.0)
     flags = {"terminated": np.array([1, 1, np.nan]), "mask": np.array([1.0, 1, 0])}

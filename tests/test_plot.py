@@ -139,6 +139,7 @@ def test_what_cannot_be_printed_is_escaped_in_a_figure(ax, fonts):
     assert labels(ax) == [r"\x1b[2J", r"caf\udce9", r"a--b\uffff"]
 
 
+@pytest.mark.compiles
 def test_saved_figures_suit_the_sweep_and_no_label_names_a_file(tmp_path):
     ds = synthetic(2, [5, 10], agent=["../a", "b/c"], beta=[0.1, 1.0], ridge=[0.1, 1.0])
     paths = plot.save_figures(fail(ds, agent="b/c"), tmp_path / "figures")

@@ -86,6 +86,7 @@ def misspecification(env, features):
     return worst
 
 
+@pytest.mark.compiles
 def test_features_of_a_rank_16_mdp_make_it_linear():
     env = envs.random_linear(KEY, 100, 10, 16, 10)
     exact, spare = (np.asarray(randnla.low_rank_features(env, d, key=KEY)) for d in (16, 20))
@@ -96,6 +97,7 @@ def test_features_of_a_rank_16_mdp_make_it_linear():
     assert not spare[..., 16:].any()
 
 
+@pytest.mark.compiles
 def test_the_default_agent_learns_with_recovered_features():
     source = envs.random_linear(KEY, 100, 10, 16, 10)
     env = randnla.with_low_rank_features(source, 16, key=KEY)
@@ -108,6 +110,7 @@ def test_the_default_agent_learns_with_recovered_features():
     assert regret[-100:].mean() < 0.05 * regret[:10].mean()
 
 
+@pytest.mark.compiles
 def test_features_follow_the_step_under_vmap_of_jit():
     seas = [envs.deep_sea(4, jax.random.key(seed)) for seed in range(2)]
     find = jax.vmap(jax.jit(lambda env: randnla.low_rank_features(env, 5, key=KEY)))

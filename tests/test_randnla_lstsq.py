@@ -34,6 +34,7 @@ def excess(a, b, x):
 
 
 @pytest.mark.parametrize("sketch", SKETCHES)
+@pytest.mark.compiles
 def test_preconditioning_matches_lapack_in_steps_that_do_not_grow_with_the_condition(sketch):
     steps = []
     for condition in (10, 1e4, 1e8):
@@ -62,6 +63,7 @@ def test_a_few_rows_that_hold_all_of_the_matrix_are_not_missed(sketch):
 
 
 @pytest.mark.parametrize("method", EXACT)
+@pytest.mark.compiles
 def test_ridge_scale_deficient_rank_and_zeros(method):
     a, b = problem(3)
     repeated = np.hstack([a[:, :6], a[:, :5], np.zeros((N, 1))])
@@ -81,6 +83,7 @@ def test_ridge_scale_deficient_rank_and_zeros(method):
 
 
 @pytest.mark.parametrize("method", EXACT)
+@pytest.mark.compiles
 def test_wide_integer_input_with_several_right_hand_sides(method):
     a, b = np.array([[1, 2, 0], [0, 1, 1]]), np.array([[1, 0, 0], [2, 5, 0]])
     found = lstsq(a.tolist(), b, method=method, key=KEY)
@@ -91,6 +94,7 @@ def test_wide_integer_input_with_several_right_hand_sides(method):
 @pytest.mark.parametrize(
     ("sketch", "slack"), [("gaussian", 0), ("sparse", 0.01), ("hadamard", 0.03)]
 )
+@pytest.mark.compiles
 def test_sketch_and_solve_has_the_gaussian_residual(sketch, slack):
     """The identity is exact only for the Gaussian sketch, so the others get some slack."""
     (a, b), size = problem(100, 200, 5), 32
@@ -137,6 +141,7 @@ def test_failure_is_reported():
     ("method", "sketch"),
     [("normal", "sparse"), ("gradient", "sparse"), *[("precondition", name) for name in SKETCHES]],
 )
+@pytest.mark.compiles
 def test_float64_survives_vmap_of_jit_with_x64_off(method, sketch):
     a, b = problem(3)
     matrices, targets = np.stack([a, a[::-1]]), np.stack([b, 2 * b])

@@ -29,6 +29,7 @@ def problem_and_specs(dim):
     ("dim", "stored", "caution", "monotone"),
     [(3, False, 0.05, True), (None, False, 0.0, False), (3, True, 27.0, False)],
 )
+@pytest.mark.compiles
 def test_plus_agrees_with_the_reference(dim, stored, caution, monotone):
     problem, *specs = problem_and_specs(dim)
     episodes, options = reference.random_episodes(problem, 25, 0), {"caution": caution}
@@ -52,6 +53,7 @@ def test_plus_learns_with_its_defaults():
 
 
 @pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.compiles
 def test_reward_free_agrees_with_the_reference(stored):
     problem, *specs = problem_and_specs(3)
     episodes, agent = reference.random_episodes(problem, 25, 0), jlsvi.reward_free(0.3, 0.5)
@@ -98,6 +100,7 @@ class SoftAndShaped(jlsvi.Exploration):
 
 
 @pytest.mark.parametrize("dim", [3, None])
+@pytest.mark.compiles
 def test_a_rule_can_weigh_transitions_read_features_and_choose_v(dim):
     problem = reference.with_masks(problem_and_specs(dim)[0], 0)
     episodes, values, expected = reference.random_episodes(problem, 60, 0), np.zeros(7), []

@@ -175,6 +175,7 @@ def test_a_format_1_state_with_feature_parameters_loads_and_carries_on():
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.compiles
 def test_a_state_that_run_has_grown_loads_by_its_total_of_episodes(shared, tmp_path):
     agent, env, key = jlsvi.lsvi_ucb(shared=shared), jlsvi.envs.point_mass(3), jax.random.key(0)
     grown = jlsvi.run(agent, env, key, 30, state=jlsvi.run(agent, env, key, 10).state).state

@@ -24,6 +24,7 @@ def test_every_format_has_its_states():
 
 @each_format
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.compiles
 def test_a_stored_state_answers_as_it_did_and_carries_on(folder, name):
     agent, spec = (make() for make in CASES[name])
     # A Langevin chain keeps its float32 draws, whose last digit depends on how they were compiled.

@@ -39,6 +39,7 @@ def drawn_arms(key):
     return two_arms(float(jax.random.uniform(key)))
 
 
+@pytest.mark.compiles
 def test_each_seed_is_its_run_even_with_exact_ties():
     found = standard_sweep()
     assert found.cumulative_regret.dims == ("beta", "seed", "episode")
@@ -88,6 +89,7 @@ def test_a_users_agent_runs_past_one_log_buffer(x64):
         assert_is_run(found.sel(seed=seed), Bandit(), two_arms(0.3), seed)
 
 
+@pytest.mark.compiles
 def test_any_grid():
     agents = {"mine": Bandit(), "timid": Bandit(spread=0.1), "ucb": jlsvi.lsvi_ucb(0.3)}
     envs = {"left": two_arms(0.9), "right": two_arms(0.1)}

@@ -144,6 +144,7 @@ def watch(monkeypatch):
 
 @pytest.mark.parametrize("round_", range(ROUNDS))
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.compiles
 def test_an_edit_is_accepted_only_if_it_changes_no_result(edit, round_, original, out):
     chance = random.Random(f"{edit} {round_}")
     main = script(*reworded(edited(*EDITS[edit], chance), chance))
@@ -250,6 +251,7 @@ def test_only_an_upgrade_of_our_own_parts_gets_by_with_a_sample(
         (jlsvi.lsvi_ucb, lambda: jlsvi.envs.continuous_linear(jax.random.key(0))),
     ],
 )
+@pytest.mark.compiles
 def test_our_own_programs_can_be_read_and_do_not_depend_on_the_batch(agent, env):
     design = Design(agent(), env(), 10, 4, None, True, 1, None)
     (family,) = design.families

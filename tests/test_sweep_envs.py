@@ -43,6 +43,7 @@ def test_a_grid_key_may_name_an_argument_of_env(tmp_path):
     xr.testing.assert_identical(jlsvi.load(tmp_path), found)
 
 
+@pytest.mark.compiles
 def test_a_size_stays_a_whole_number_and_changes_the_shapes():
     found = jlsvi.sweep(Bandit(), jlsvi.envs.deep_sea, grid={"size": [3, 2]}, episodes=5, seeds=2)
     assert found["size"].dtype.kind == "i"
@@ -114,6 +115,7 @@ def test_an_environment_may_live_on_the_host(ordered, tmp_path):
     xr.testing.assert_identical(jlsvi.sweep(Bandit(0.01), env, **options), found)
 
 
+@pytest.mark.compiles
 def test_the_command_line_gives_sizes_as_numbers_along_env(command):
     options = "--size 3,2 --agent epsilon-greedy --seeds 2 --episodes 4 --out out"
     status, _, remarks = command(f"sweep deep-sea river-swim {options}")
@@ -124,6 +126,7 @@ def test_the_command_line_gives_sizes_as_numbers_along_env(command):
     np.testing.assert_array_equal(found["size"], [3, 2, np.nan])
 
 
+@pytest.mark.compiles
 def test_an_environments_key_tells_problems_apart_and_not_agents(tmp_path):
     envs = {
         "river": jlsvi.envs.river_swim(3, 4),

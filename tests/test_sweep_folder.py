@@ -137,6 +137,7 @@ def test_ctrl_c_loses_nothing_and_leaves_the_handler_as_it_was(tmp_path, watch):
 
 @pytest.mark.parametrize("kind", ["parts", "checkpoints"])
 @pytest.mark.parametrize("damage", ["cut", "flipped", "empty"])
+@pytest.mark.compiles
 def test_a_damaged_file_is_set_aside_and_made_good(kind, damage, tmp_path, watch, monkeypatch):
     monkeypatch.setattr(workers, "CHECKPOINT_SECONDS", 0)
     watch.crash(600, lambda: bandits(tmp_path))

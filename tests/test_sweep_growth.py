@@ -43,10 +43,9 @@ def assert_same(found, fresh):
     assert found.attrs == fresh.attrs
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(now leaves out|played again from the start)")
 @pytest.mark.parametrize("history", range(HISTORIES))
-@pytest.mark.unoptimised
+@pytest.mark.compiles
 def test_any_history_of_requests_and_kills_gives_fresh_sweeps(
     history, tmp_path, watch, monkeypatch
 ):
@@ -135,7 +134,6 @@ def test_runs_that_cannot_go_on_are_played_again_and_it_says_so(
     assert_same(found, bandits(episodes=21, **options))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "env"),
     [
@@ -144,7 +142,7 @@ def test_runs_that_cannot_go_on_are_played_again_and_it_says_so(
     ],
     ids=["a radius", "a replay memory"],
 )
-@pytest.mark.unoptimised
+@pytest.mark.compiles
 def test_our_agents_that_depend_on_the_length_are_lengthened_exactly(agent, env, tmp_path):
     jlsvi.sweep(agent(), env(), episodes=4, seeds=1, out=tmp_path)
     with pytest.warns(UserWarning, match="played again"):
@@ -228,9 +226,8 @@ def test_an_edit_that_shows_only_later_gets_no_stored_state(tmp_path):
     assert_same(found, bandits(agent=Ahead(), episodes=21))
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(now leaves out|played again|other library versions)")
-@pytest.mark.unoptimised
+@pytest.mark.compiles
 def test_a_folder_of_format_1_grows(tmp_path, watch, monkeypatch):
     monkeypatch.setattr(replay, "SAMPLED_SEEDS", 1)
     out = shutil.copytree(DATA / "sweep-format-1-interrupted", tmp_path / "copy")
@@ -249,9 +246,8 @@ def test_a_folder_of_format_1_grows(tmp_path, watch, monkeypatch):
     assert json.loads((out / "sweep.json").read_text())["jlsvi_format"] == 2
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(now leaves out|other library versions)")
-@pytest.mark.unoptimised
+@pytest.mark.compiles
 def test_a_folder_of_format_1_takes_a_new_agent(tmp_path):
     out = shutil.copytree(DATA / "sweep-format-1-interrupted", tmp_path / "copy")
     agents = {"new": jlsvi.lsvi_ucb(0.3, 0.01)}

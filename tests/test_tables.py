@@ -30,6 +30,7 @@ def assert_same(first, second):
 
 @pytest.mark.parametrize(("states", "actions"), [(40, 2), (3, 3)])
 @pytest.mark.parametrize("steps", [0, slice(None)])
+@pytest.mark.compiles
 def test_actions_may_come_first(states, actions, steps):
     transitions, on_top, rewards = (x[steps] for x in problem_of(states, actions, varies=True))
     transitions[..., 1, :, :] = 0
@@ -131,6 +132,7 @@ def test_sharing_is_refused_where_the_steps_differ(make):
         jlsvi.run(SHARED, make(), KEY, 2)
 
 
+@pytest.mark.compiles
 def test_equal_or_traced_steps_may_share():
     river = envs.river_swim(3, 4)
     spelled_out = envs.finite(*river.tables(), 4)

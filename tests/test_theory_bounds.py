@@ -82,6 +82,7 @@ def plain_fit(problem):
     ],
     ids=["many-states", "varying", "one-hot"],
 )
+@pytest.mark.compiles
 def test_misspecification_matches_least_squares(problem):
     found = theory.misspecification(env_of(problem))
     assert_close(found, plain_fit(problem))
@@ -97,6 +98,7 @@ def test_block_features_are_fitted_for_each_action():
     assert_close(theory.misspecification(env), plain_fit(problem), 1e-6)
 
 
+@pytest.mark.compiles
 def test_linearity_survives_repeated_features_but_not_a_lost_one(x64):
     env = jlsvi.envs.random_linear(jax.random.key(0), 12, 3, 4, 2)
     transitions, rewards = (np.asarray(x)[0] for x in env.tables())

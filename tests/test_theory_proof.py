@@ -89,6 +89,7 @@ def unmet(found):
     return Assumption(int(np.bitwise_or.reduce(found["unmet"])))
 
 
+@pytest.mark.compiles
 def test_at_the_theorems_settings_nothing_fails_on_more_than_its_share_of_1000_seeds():
     env = linear_mdp()
     found = final(theory.agent(env, K, p=P), env, seeds=1000)
@@ -97,6 +98,7 @@ def test_at_the_theorems_settings_nothing_fails_on_more_than_its_share_of_1000_s
         assert np.mean(found[f"{name}_failures"] > 0) <= (0 if name in DETERMINISTIC else P), name
 
 
+@pytest.mark.compiles
 def test_optimism_holds_near_the_smallest_covering_c_where_q_is_not_clipped():
     env, c = linear_mdp(), 1.0
     for _ in range(4):  # a smaller bonus makes smaller values, which have smaller errors

@@ -130,6 +130,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("setting", "rule"), CASES.values(), ids=CASES)
+@pytest.mark.compiles
 def test_every_diagnostic_matches_numpy(setting, rule):
     (problem, options), key = setting, jax.random.key(0)
     make = jlsvi.lsvi_ucb if rule["backup"] else jlsvi.action_bonus

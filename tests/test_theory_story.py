@@ -9,6 +9,7 @@ from matplotlib.image import imread
 from scripts import story
 
 
+@pytest.mark.compiles
 def test_it_draws_the_figures_that_the_docs_show(tmp_path, capsys):
     story.main(["--quick", "--out", str(tmp_path)])
     page = (Path(__file__).parents[1] / "docs" / "theory.md").read_text(encoding="utf-8")

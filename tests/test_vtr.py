@@ -67,6 +67,7 @@ def random_episodes(kind):
         ("kernels, by step, ends", {"ridge": 0.5}),
     ],
 )
+@pytest.mark.compiles
 def test_agrees_with_the_reference_on_the_same_data(kind, options):
     env, kernels, rewards, bound = problem(kind)
     model = reference.Dense(kernels, options.get("ridge", 1.0))
@@ -89,6 +90,7 @@ def test_the_references_two_forms_agree():
     assert_close(blocks.plan(), dense.plan())
 
 
+@pytest.mark.compiles
 def test_reproduces_the_published_regret_on_wide_tree():
     out = over_seeds(jlsvi.ucrl_vtr(), envs.wide_tree(), 10_000, 4)
     assert not out.status.any()

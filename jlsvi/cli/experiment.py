@@ -221,7 +221,7 @@ def _entries(kind: str, given: Any, find: Callable[[Any], catalog.Recipe]) -> li
         with located(recipe.name):
             keys = ["name", "label", *["tune"] * (kind == "agent"), *recipe.parameters]
             for key in table:
-                if values.is_spelled(key, _KEYS) and not values.is_spelled(key, keys):
+                if values.is_spelled(key, DEFAULTS) and not values.is_spelled(key, keys):
                     raise ValueError(f"{key} belongs at the top of the file, above any [table]")
             table = values.respelled("key", table, keys)
             label, arguments = _checked_label(table.get("label")), _arguments(recipe, table)
