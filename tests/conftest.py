@@ -1,10 +1,10 @@
 import gc
 import os
 import shlex
+from pathlib import Path
 from unittest import mock
 
 import jax
-import jax.extend
 import pytest
 from helpers import has_gymnax
 
@@ -15,7 +15,7 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # runs
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_disable_most_optimizations", True)
 gc.set_threshold(50_000)  # tracing makes many objects that live long
-MAX_PROGRAMS = 1000
+MAPS, MAX_MAPS = Path("/proc/self/maps"), 35_000
 CPU_OPTIONS = devices.COMPILER_OPTIONS.pop("cpu")
 optimised = jax.make_user_context(None)
 
@@ -29,11 +29,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skipif(not has_gymnax(), reason="needs gymnax 1.1"))
 
 
-@pytest.fixture(autouse=True, scope="module")
-def few_programs():
+@pytest.fixture(autouse=True)
+def few_memory_maps():
     """Each compiled kernel maps pages of its own, and Linux allows a process only 65,530 maps."""
     yield
-    if len(jax.extend.backend.get_backend().live_executables()) > MAX_PROGRAMS:
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > MAX_MAPS:
         jax.clear_caches()
         gc.collect()
 
