@@ -177,6 +177,9 @@ def test_a_regression_refuses_more_than_it_can_count():
     assert caught[0].filename == __file__
     assert (int(state.status), int(state.data.counts[0])) == (jlsvi.Status.COUNT_FULL, 2**31 - 2)
     assert np.isfinite(agent.q_values(agent.plan(state, KEY), 0, 0)).all()
+    for _ in range(2):  # one at a time, too
+        state = agent.observe_steps(state, 0, 0, 0, 1.0, 1, False)
+    assert int(state.data.counts[0]) == 2**31 - 1
 
 
 def test_a_ridge_that_grows_makes_a_plan_due():

@@ -185,10 +185,8 @@ class LSVI(Settings, Queries):
     def _resume(self, state: State, episodes: int) -> State:
         self.check_state(state)
         state = with_ridge(state, state.data.gram, self.ridge)
-        seen, horizon = (
-            0 if checks.is_traced(state.episodes) else int(state.episodes),
-            state.spec.horizon,
-        )
+        seen = 0 if checks.is_traced(state.episodes) else int(state.episodes)
+        horizon = state.spec.horizon
         with float64_scope():
             data = state.data.with_room_for(episodes * horizon, (seen + episodes) * horizon)
         return state._replace(data=data)

@@ -121,7 +121,7 @@ class Data(NamedTuple):
     def added(self, samples: Samples, in_blocks: bool) -> tuple["Data", Samples, Array]:
         """With the samples learned; those that the memory had room for; and any status bits."""
         # One episode at a time, a regression of each step could not reach the limit.
-        has_count = samples.are_distinct or self.counts.max() <= MAX_COUNT - len(samples.live)
+        has_count = samples.in_order or self.counts.max() <= MAX_COUNT - len(samples.live)
         refused = Status.COUNT_FULL.when(samples.live & jnp.logical_not(has_count))
         samples = samples.only(samples.live & has_count)
         memory, fits, status = self.memory.added(self.gram, samples)
