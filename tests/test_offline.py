@@ -1,5 +1,8 @@
 """Fitting logged episodes, and PEVI."""
 
+import functools
+
+import chex
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -47,6 +50,25 @@ def test_fit_equals_observing_one_by_one_and_carries_on(form, shared):
         assert_close(*(table(agent, x, "scores", everywhere) for x in (offline, online)))
         online, offline = (agent.plan(agent.observe(x, episode), key) for x in (online, offline))
     assert (int(offline.episodes), int(offline.status)) == (40, 0)
+
+
+@pytest.mark.parametrize(
+    ("form", "make"),
+    [("dense", jlsvi.lmc_lsvi), ("block", functools.partial(jlsvi.lsvi_ucb, shared=True))],
+)
+@pytest.mark.compiles
+def test_a_log_that_repeats_every_state_and_action_is_pooled_without_loss(form, make):
+    problem, spec = spec_of(form)
+    episodes, agent = logged(problem, 60), make(ridge=1e-3)
+
+    def sums(state):
+        data = state.data
+        solved = jax.vmap(lambda gram, rewards: gram.solve(rewards))(data.gram, data.rewards)
+        return solved, data.gram.log_det, data.squares, data.counts, data.matrix, data.memory
+
+    states = jlsvi.fit(agent, spec, episodes), taught(agent, spec, episodes)
+    with jax.enable_x64(True):
+        chex.assert_trees_all_close(*map(sums, states), rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.compiles

@@ -19,7 +19,7 @@ from jlsvi.kernels.precision import astype, float64_scope, indices
 
 # Large batches are taken in chunks, whose features are never all written out.
 CHUNK_SIZES = (2**11, 2**17)
-BLOCKS_IN_CHUNK = 16
+BLOCKS_IN_CHUNK = 32
 WEIGHED_TOGETHER = 256
 
 
@@ -33,7 +33,8 @@ def learn_episode(agent: Settings, state: State, episode: Transitions) -> State:
 def learn_loose(agent: Settings, state: State, loose: Transitions) -> State:
     """In blocks, if there are enough of them."""
     count = len(loose.mask)
-    size = int(np.clip(BLOCKS_IN_CHUNK * state.data.gram.least_block(), *CHUNK_SIZES))
+    cells = len(state.data.counts) * (state.spec.num_states or 0) * state.spec.num_actions
+    size = int(np.clip(BLOCKS_IN_CHUNK * max(state.data.gram.least_block(), cells), *CHUNK_SIZES))
     if count <= size:
         return _learn(agent, state, loose) if count else state
     chunks = -(-count // size)
@@ -59,7 +60,7 @@ def _learn(agent: Settings, state: State, given: Transitions, is_episode: bool =
             faults |= Status.NON_FINITE.when(samples.live & ~is_sound)
             samples = samples._replace(weight=weight).only(is_sound)
         samples = samples._replace(in_order=(is_episode and not agent.shared) or None)
-        data, samples, no_room = state.data.added(samples, in_blocks=not is_episode)
+        data, samples, no_room = state.data.added(state.spec, samples, in_blocks=not is_episode)
         return state._replace(
             data=data,
             paid=state.paid.added(samples.reward, samples.live, samples.continues),

@@ -1,5 +1,6 @@
 """The general LSVI agent: an exploration rule on top of the one backward pass."""
 
+import functools
 from typing import Any
 
 import jax
@@ -178,7 +179,9 @@ class LSVI(Settings, Queries):
             return schedules.plan_until_settled(agent, state, key)
         return backward_pass(agent, state, key)[0]
 
-    def _fit(self, state: State, logged: Transitions, key: Array) -> State:
+    @functools.partial(jax.jit, static_argnums=2)  # as one program, it never copies the state
+    def _fit(self, spec: Spec, capacity: int | None, logged: Transitions, key: Array) -> State:
+        state = self.init(spec, capacity)
         logged = logged._replace(reward=astype(logged.reward, self.dtype))
         return self._replan(learning.learn_loose(self, state, logged), key)
 

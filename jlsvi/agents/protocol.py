@@ -60,7 +60,7 @@ class Abilities(NamedTuple):
     policy: Callable | None = None  # `policy` in its own precision, whatever the caller's
     # (state, key, fold, start): the planned state and the fold over its policy, or else None
     plan_and_fold: Callable | None = None
-    fit: Callable | None = None  # (fresh state, transitions, key): the planned state after them
+    fit: Callable | None = None  # (spec, capacity, transitions, key): the planned state
     resume: Callable | None = None  # (state, episodes): checked, and with room for that many more
 
 

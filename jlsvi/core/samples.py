@@ -1,9 +1,11 @@
 """Transitions as agents learn them: encoded, and with the faults that tracing hid left out."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jlsvi.core.episodes import Transitions
@@ -68,6 +70,25 @@ def zero_unless(keep: Array, values: Array) -> Array:
     """Zeroes the entries `[n, ...]` where `keep` is false, even if they are NaN."""
     keep = keep.reshape(-1, *[1] * (values.ndim - 1))
     return jnp.where(keep, values, jnp.zeros((), values.dtype))
+
+
+def pooled(spec: Spec, samples: Samples, designs: int) -> Samples:
+    """One weighted sample for each design, state and action, if that at least halves them.
+
+    They give the same Σφφᵀ and Σφr, and say nothing of next states.
+    """
+    shape = designs, spec.num_states or 0, spec.num_actions
+    if not 0 < 2 * math.prod(shape) <= len(samples.live):
+        return samples
+    tally = jnp.zeros(shape, spec.dtype).at[samples.design, samples.here.obs, samples.action]
+    weight, paid = (
+        tally.add(samples.weighted(x.astype(spec.dtype))).ravel()
+        for x in (samples.live, samples.reward)
+    )
+    design, obs, action = (x.ravel() for x in jnp.indices(shape, np.int32))
+    here, live = Sites(jax.vmap(spec.encode)(design, obs), None, obs), weight > 0
+    reward = paid / jnp.where(live, weight, 1)
+    return Samples(design, design, here, action, reward, here, jnp.zeros_like(live), live, weight)
 
 
 def _is_stray(spec: Spec, rewards: Array) -> Array:

@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 
 from jlsvi.core.feature_maps import Sites
-from jlsvi.core.samples import Samples
+from jlsvi.core.samples import Samples, pooled
 from jlsvi.core.spec import Spec
 from jlsvi.core.status import Status
 from jlsvi.kernels.batching import at, repeat, select
 from jlsvi.kernels.precision import add_at, floats, rounding_carrier
 from jlsvi.regression import gram as grams
 from jlsvi.regression import memory as memories
-from jlsvi.regression.gram import Gram
+from jlsvi.regression.gram import Factored, Gram
 from jlsvi.regression.memory import Memory, Needs
 from jlsvi.regression.ridge import RELATIVE_RIDGE, first_units, units_in
 from jlsvi.regression.solving import Regression
@@ -118,7 +118,7 @@ class Data(NamedTuple):
 
         return memory.each_page(spec, h, needed, one_page, (blank, cache, None))
 
-    def added(self, samples: Samples, in_blocks: bool) -> tuple["Data", Samples, Array]:
+    def added(self, spec: Spec, samples: Samples, in_blocks: bool) -> tuple["Data", Samples, Array]:
         """With the samples learned; those that the memory had room for; and any status bits."""
         # One episode at a time, a regression of each step could not reach the limit.
         has_count = samples.in_order or self.counts.max() <= MAX_COUNT - len(samples.live)
@@ -126,17 +126,19 @@ class Data(NamedTuple):
         samples = samples.only(samples.live & has_count)
         memory, fits, status = self.memory.added(self.gram, samples)
         samples = samples.only(fits)
-        gram, drops = self.gram.added(samples, in_blocks)
+        pools = in_blocks and isinstance(self.gram, Factored)
+        few = pooled(spec, samples, len(self.counts)) if pools else samples
+        gram, drops = self.gram.added(few, in_blocks)
+        rows = jax.vmap(jnp.multiply)(gram.rows(few), few.weighted(few.reward))
         paid, designs = samples.weighted(samples.reward), samples.designs
-        rows = jax.vmap(jnp.multiply)(gram.rows(samples), paid)
-        where, squares, matrix = gram.address(samples), self.squares, self.matrix
-        widths = self.widths.after(gram, samples, drops)
+        where, squares, matrix = gram.address(few), self.squares, self.matrix
+        widths = self.widths.after(gram, few, drops)
         data = Data(
             gram,
-            *add_at(self.rewards, self.rounding, where, rows, samples.are_distinct),
+            *add_at(self.rewards, self.rounding, where, rows, few.are_distinct),
             squares=None if squares is None else squares.at[designs].add(paid * samples.reward),
             counts=self.counts.at[designs].add(samples.live.astype(np.int32)),
-            matrix=None if matrix is None else gram.with_outer_products(matrix, samples),
+            matrix=None if matrix is None else gram.with_outer_products(matrix, few),
             memory=memory,
             widths=widths.outdated(memory.rearranged_since(self.memory)),
         )

@@ -54,7 +54,7 @@ def block_update(root: Array, rows: Array) -> tuple[Array, Array]:
 
     inverse = inverted(lax.linalg.cholesky(identity + dot(dot(root, product), root, (1, 1))))
     sizes = dot(jnp.abs(root), jnp.sqrt(jnp.diagonal(product)))
-    magnification = jnp.sum((inverse * sizes[None, :]) ** 2)
+    magnification = jnp.sum(dot(inverse**2, sizes**2))
     is_unsafe = ~(magnification <= MAX_MAGNIFICATION[root.dtype.name])
 
     def by_qr() -> Array:
@@ -87,4 +87,9 @@ def grouped_update(roots: Array, groups: Array, rows: Array, live: Array) -> tup
 
 def lengths(root: Array, features: Array) -> Array:
     """‖Cᵀφ‖, for factors with any leading axes and features with any trailing ones."""
-    return jnp.sqrt(jnp.sum(dot(root, features) ** 2, axis=root.ndim - 2))
+    whitened = dot(root, features)
+    if (
+        features.ndim > 1
+    ):  # Fused with the sum, the product gets fresh pages of memory at each call.
+        whitened = lax.optimization_barrier(whitened)
+    return jnp.sqrt(jnp.sum(whitened**2, axis=root.ndim - 2))

@@ -19,6 +19,7 @@ from jlsvi.core.samples import Samples
 from jlsvi.kernels.batching import at, read, repeat, select, until_done
 from jlsvi.kernels.grouping import Groups
 from jlsvi.kernels.precision import dot, first_true, indices
+from jlsvi.kernels.reductions import plus_product
 from jlsvi.regression.gram import Gram
 from jlsvi.regression.memory.base import Sums, arrivals_of
 from jlsvi.regression.memory.stored import Stored, blank_sites
@@ -69,7 +70,7 @@ class Bounded(Stored):
     def gathered(self, ahead: Sums, gram: Gram, page: Array, values: Array) -> Sums:
         own, kept = at(self, page), values[: self.slope.shape[-1]]
         u = dot(own.slope, kept)
-        moment = dot(own.flows, values) + dot(own.offsets, u)
+        moment = plus_product(dot(own.offsets, u), self.flows, page, values)
         if own.scatter is None:
             return Sums(moment, None)
         by_state, paid, outer = own.scatter

@@ -73,10 +73,10 @@ def fit(
     room: Any = None if capacity is None else checks.count("capacity", capacity, minimum=count)
     if room is None and not (can.unlimited and spec.num_states):
         room = count
-    state = agent.init(usable_by(agent, spec), room)
     if can.fit:
-        state = can.fit(state, transitions, key)
+        state = can.fit(usable_by(agent, spec), room, transitions, key)
     else:
+        state = agent.init(usable_by(agent, spec), room)
         checked = usable_by(agent, _as_episodes(transitions, spec.horizon))
         state = agent.plan(_observe_each(agent, state, checked), key)
     status = getattr(state, "status", 0)
