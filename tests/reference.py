@@ -85,7 +85,8 @@ def transitions_of(episodes):
 
 def default_ridge(problem):
     """One λ for each column."""
-    return 1e-6 * np.max(problem.features**2, axis=(0, 1, 2))
+    sizes = np.max(problem.features**2, axis=(0, 1, 2))
+    return 1e-6 * sizes * np.max(np.sum(problem.features**2 / sizes, axis=-1))
 
 
 def ridge_fit(design, targets, ridge, queries):

@@ -186,3 +186,10 @@ def test_new_network_parameters_compile_nothing(compilations):
     compilations.clear()
     initial(1)
     assert not compilations
+
+
+def test_a_tables_first_widths_do_not_grow_with_its_dimension():
+    features = np.random.default_rng(0).normal(size=(4, 2, 50)) * np.geomspace(1e-3, 1e3, 50)
+    agent = jlsvi.lsvi_ucb(1.0)
+    state = agent.plan(agent.init(jlsvi.Spec(1, 2, features, (0, 1))), jax.random.key(0))
+    assert_close(max(np.max(np.asarray(agent.widths(state, 0, x))) for x in range(4)), 1e3)

@@ -64,10 +64,15 @@ class FeatureMap(Module):
 
 
 @float64_scope()
-def largest_in_columns(table: Array, axis: int) -> Array:
-    """The largest size of each feature, which run along `axis`; 1 for one that is always 0."""
-    sizes = jnp.max(jnp.abs(table), axis=[i for i in range(table.ndim) if i != axis])
-    return jnp.where(sizes > 0, sizes, 1)
+def column_units(table: Array, axis: int) -> Array:
+    """The largest size of each feature along `axis`, all stretched until no φ is longer than 1.
+
+    Without the stretch, first widths would grow with d, and outrun what the cache can lower.
+    """
+    others = tuple(i for i in range(table.ndim) if i != axis)
+    sizes = jnp.max(jnp.abs(table), axis=others, keepdims=True)
+    sizes = jnp.where(sizes > 0, sizes, 1)
+    return sizes.ravel() * jnp.sqrt(jnp.max(jnp.sum((table / sizes) ** 2, axis), initial=1))
 
 
 class OneHot(FeatureMap):
@@ -125,7 +130,7 @@ class Table(FeatureMap):
         return read(self.by_state, (jnp.minimum(h, last) if last else 0, obs))
 
     def units(self, dtype: np.dtype) -> Array:
-        return largest_in_columns(self.by_feature, axis=1)
+        return column_units(self.by_feature, axis=1)
 
     def all_codes(self, h: Array) -> Array:
         """The codes of all states at step `h`."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jlsvi.core import checks
-from jlsvi.core.feature_maps import Form, largest_in_columns
+from jlsvi.core.feature_maps import Form, column_units
 from jlsvi.core.spec import Spec
 from jlsvi.envs.protocol import Outcome
 from jlsvi.features import FeatureMap, fourier_basis
@@ -93,7 +93,7 @@ class Interpolated(FeatureMap):
         return dot(self.at_knots, self.shares(obs))
 
     def units(self, dtype: np.dtype) -> Array:
-        return largest_in_columns(self.at_knots, axis=0)
+        return column_units(self.at_knots, axis=0)
 
 
 class ContinuousLinear(Module):
