@@ -8,7 +8,7 @@ from jlsvi.agents.greedy import draw_action
 from jlsvi.kernels.sampling import pick
 
 
-@pytest.mark.parametrize("outcomes", [1, 2, 17, 258, 1000, 9001])
+@pytest.mark.parametrize("outcomes", [1, 2, 17, 258, 1000, 9001, 20_000])
 def test_pick_finds_what_a_sorted_search_does(outcomes, arranged):
     rng = np.random.default_rng(outcomes)
     weights = rng.integers(3, size=outcomes) * (rng.random(outcomes) < 0.7)
@@ -16,6 +16,9 @@ def test_pick_finds_what_a_sorted_search_does(outcomes, arranged):
     totals, targets = np.cumsum(weights).astype(np.float32), np.arange(2**14, dtype=np.float32)
     found = jax.jit(jax.vmap(pick, (None, 0)))(totals, targets / 2**14)
     np.testing.assert_array_equal(found, np.searchsorted(totals, targets, side="right"))
+    rows = np.stack([np.ones_like(totals), totals])
+    in_table = jax.jit(jax.vmap(pick, (None, 0, None)))(rows, targets / 2**14, 1)
+    np.testing.assert_array_equal(in_table, found)
 
 
 @pytest.mark.parametrize("odds", [[1], [0, 1, 0, 3], [0] * 17 + [1, 1, 0]])

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jlsvi.kernels.batching import at_step, look_up, read
+from jlsvi.kernels.batching import at_step, look_up
 from jlsvi.kernels.precision import dot
 from jlsvi.kernels.reductions import weighted_sum
 from jlsvi.kernels.sampling import pick, running_totals, uniform
@@ -83,8 +83,8 @@ class LowRank(Dynamics):
 
     def sample(self, h: Array, state: Array, action: Array, key: Array) -> Draw:
         dtype = self.shares.dtype
-        component = pick(read(self.share_totals, (action, state)), uniform(key, dtype))
-        next_state = pick(read(self.component_totals, component), uniform(key, dtype, stream=1))
+        component = pick(self.share_totals, uniform(key, dtype), action, state)
+        next_state = pick(self.component_totals, uniform(key, dtype, stream=1), component)
         return Draw(next_state, None, jnp.zeros((), bool))
 
     def expect(self, h: Array, values: Array) -> Array:

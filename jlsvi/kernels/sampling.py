@@ -8,10 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jlsvi.kernels.batching import read
+from jlsvi.kernels.precision import indices
 from jlsvi.kernels.reductions import count_at_most
 
 # A search reads this many entries whole, and splits more than that this many ways.
-MAX_SCANNED, SEARCH_WAYS = 256, 32
+MAX_SCANNED, SEARCH_WAYS = 256, 64
 
 
 def _scramble(word: Array) -> Array:
@@ -35,20 +37,26 @@ def uniform(key: Array, dtype: DTypeLike, stream: int = 0) -> Array:
     return jnp.asarray(word >> (32 - bits)).astype(dtype) * 2.0**-bits
 
 
-def pick(cumulative: Array, position: Array) -> Array:
-    """The int32 outcome on which `position` in [0, 1) falls, given running totals of weights."""
-    return _search(cumulative[:-1], position * cumulative[-1])
+def pick(cumulative: Array, position: Array, *row: Array) -> Array:
+    """The int32 outcome on which `position` in [0, 1) falls, given running totals of weights.
 
-
-def _search(rising: Array, target: Array) -> Array:
-    """How many entries do not pass `target`. A long vector is narrowed to one stretch first."""
-    if len(rising) <= MAX_SCANNED:
-        return count_at_most(rising, target)
-    stride = -(-len(rising) // SEARCH_WAYS)
-    start = stride * count_at_most(rising[stride - 1 :: stride], target)
-    start = jnp.minimum(start, len(rising) - stride)
-    stretch = lax.dynamic_slice_in_dim(rising, start, stride, allow_negative_indices=False)
-    return start + _search(stretch, target)
+    They are a vector, or the `row` of a table. A long one is searched where it lies.
+    """
+    last = cumulative.shape[-1] - 1
+    if last <= MAX_SCANNED:
+        totals = read(cumulative, row)
+        return count_at_most(totals[:-1], position * totals[-1])
+    target, start, span = (
+        position * read(cumulative, (*row, last)),
+        jnp.zeros((), np.int32),
+        last + 1,
+    )
+    while span > 1:
+        ways = span if span <= MAX_SCANNED else SEARCH_WAYS
+        span = -(-span // ways)
+        ends = jnp.minimum(start + span * (1 + indices(ways)) - 1, last)
+        start += span * count_at_most(read(cumulative, (*row, ends)), target)
+    return jnp.minimum(start, last)
 
 
 def running_totals(weights: Array) -> Array:
