@@ -367,6 +367,7 @@ def test_the_limits_of_control_groups_are_found(membership, files, tmp_path, mon
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(allowance, "GROUPS", tmp_path)
+    monkeypatch.setattr(allowance, "_limits", allowance._limits.__wrapped__)
     monkeypatch.setattr(allowance, "MEMBERSHIPS", tmp_path / "membership")
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(64), raising=False)
     assert (allowance.cores(), allowance.memory_bytes()) == (2, 1000)

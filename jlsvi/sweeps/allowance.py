@@ -1,5 +1,7 @@
 """The cores and memory that this process may use, in a container or a cluster's job too."""
 
+import functools
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -12,8 +14,7 @@ GROUPS = Path("/sys/fs/cgroup")
 def cores() -> int:
     """At least one."""
     counts = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
-    for group in _groups("cpu"):
-        quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    for quota in _limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
         if len(quota) == 2:
             counts.append(math.ceil(quota[0] / quota[1]))
     return min(count or 1 for count in counts)
@@ -21,10 +22,13 @@ def cores() -> int:
 
 def memory_bytes() -> int:
     """The machine's, or the tightest limit on it."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for group in _groups("memory"):
-        limits += _numbers(group, "memory.max", "memory.limit_in_bytes")
-    return min(limits)
+    limits = itertools.chain(*_limits("memory", "memory.max", "memory.limit_in_bytes"))
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
+
+
+@functools.cache
+def _limits(controller: str, *names: str) -> list[list[int]]:
+    return [_numbers(group, *names) for group in _groups(controller)]
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -35,6 +35,7 @@ class Executable:
     start: jax.stages.Compiled
     advance: jax.stages.Compiled
     device_bytes = 0  # what a running batch takes on each device, once compiled
+    pace = 1  # episodes that one call can play in time, as last measured
 
     def __init__(self, kernel: Kernel):
         self._lowered = kernel.lower()
@@ -63,7 +64,6 @@ class Program:
     family: Family
     kernel: Kernel
     code: Executable
-    pace: int = 1  # episodes that one call can play in time, as last measured
     _placed: tuple[Any, Leaves] | None = None
 
     @property
@@ -126,21 +126,21 @@ class Batch:
 
     def play(self) -> int:
         """Plays on for a moment, and returns how many episodes that was, over all runs."""
-        program, design = self.program, self.program.design
+        code, design = self.program.code, self.program.design
         window = self.played // design.log_every
         room = (window + LOG_ROWS) * design.log_every
-        count = min(self.played + program.pace, room, design.episodes) - self.played
+        count = min(self.played + code.pace, room, design.episodes) - self.played
         stretch = np.array([self.played, count, design.log_every], np.int32)
         began = time.perf_counter()
-        self._paused, logs, _ = program.code.advance(*self._inputs, self._paused, stretch)
+        self._paused, logs, _ = code.advance(*self._inputs, self._paused, stretch)
         self.played += count
         touched = self._windows_begun - window
         for name, log in logs.items():
             fresh = sums.value(log)[: len(self.runs), :touched]
             self._logs[name][:, window : window + touched] = fresh
         in_time = int(count * STRETCH_SECONDS / (time.perf_counter() - began))
-        if count == program.pace or in_time < count:  # a short remainder says little of the pace
-            program.pace = max(min(in_time, 16 * count), 1)
+        if count == code.pace or in_time < count:  # a short remainder says little of the pace
+            code.pace = max(min(in_time, 16 * count), 1)
         return count * len(self.runs)
 
     def results(self) -> Rows:

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jlsvi.running.saving import is_key
 from jlsvi.sweeps import digests
 from jlsvi.sweeps.design import Design, Family, entries
 from jlsvi.sweeps.grid import arguments_of, settings
@@ -141,7 +142,7 @@ def _apart_from_grid(name: str, agent: Any, design: Design) -> Configuration:
 def _describe(path: str, node: Any, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """An entry for `node` and for every field and item in it."""
     if isinstance(node, jax.Array | np.ndarray | np.generic):
-        if node.ndim or jax.dtypes.issubdtype(node.dtype, jax.dtypes.prng_key):
+        if node.ndim or is_key(node):
             yield path, f"{node.dtype}{list(node.shape)} sha256:{digests.of_array(node)}"
         else:
             yield path, _scalar(node.item())

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend import core
 from jax.sharding import AbstractMesh, Mesh, Sharding
 
-from jlsvi.running.saving import flatten_arrays
+from jlsvi.running.saving import is_key
 
 DIGITS = 16
 
@@ -48,8 +48,8 @@ def of_text(*parts: Any) -> str:
 
 def of_array(array: Any) -> str:
     """Of its bits alone."""
-    (bits,) = flatten_arrays(array).values()
-    return of_bytes(np.ascontiguousarray(bits))
+    bits = jax.random.key_data(array) if is_key(array) else array
+    return of_bytes(np.ascontiguousarray(bits).reshape(-1).view(np.uint8))
 
 
 def of_arrays(arrays: Iterable[np.ndarray]) -> str:

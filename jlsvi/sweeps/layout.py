@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jlsvi.core import checks
+from jlsvi.running.saving import is_key
 
 
 def size_of(tree: Any) -> int:
@@ -38,9 +39,8 @@ def split(name: str, tree: Any) -> tuple[Layout, list[np.ndarray]]:
     leaves, structure = jax.tree.flatten(tree)
     shapes, kinds, arrays = [], [], []
     for leaf in leaves:
-        is_key = jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
-        kinds.append(jax.random.key_impl(leaf) if is_key else None)
-        bits = jax.random.key_data(leaf) if is_key else leaf
+        kinds.append(jax.random.key_impl(leaf) if is_key(leaf) else None)
+        bits = leaf if kinds[-1] is None else jax.random.key_data(leaf)
         kind = jax.typeof(bits)
         shapes.append(jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type))
         arrays.append(np.asarray(bits, kind.dtype))
