@@ -182,6 +182,14 @@ def test_a_regression_refuses_more_than_it_can_count():
     assert int(state.data.counts[0]) == 2**31 - 1
 
 
+@pytest.mark.parametrize("flag", [True, np.False_, 1, jnp.array(True)])
+def test_one_flag_may_stand_for_all_steps(flag):
+    agent = jlsvi.lsvi_ucb(stationary=True, discount=0.9)
+    steps = agent.init(envs.river_swim(3, 4).spec), 0, [0, 0], [0, 0], [1.0, 1.0], [1, 1]
+    each = agent.observe_steps(*steps, np.full(2, flag))
+    chex.assert_trees_all_equal(jlsvi.pack(agent.observe_steps(*steps, flag)), jlsvi.pack(each))
+
+
 def test_a_ridge_that_grows_makes_a_plan_due():
     agent, spec = jlsvi.lsvi_ucb(switch=2.0), jlsvi.Spec(1, 1, lambda x: x, (0, 1), obs=np.ones(8))
     state, obs = agent.init(spec, 200), np.random.default_rng(0).normal(size=(100, 8))

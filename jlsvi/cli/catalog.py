@@ -80,6 +80,12 @@ def env(name: Any, folder: Path = Path()) -> Recipe:
     return _bundled(values.spelled("environment", name, [*BUNDLED, *ADAPTERS]))
 
 
+def is_switch(argument: str) -> bool:
+    """Whether it is an agent's, and true or false. Standing alone, it then means true."""
+    parameters = [x for name in agents.NAMED for x in agent(name).parameters.values()]
+    return values.is_spelled(argument, [x.name for x in parameters if isinstance(x.default, bool)])
+
+
 def takers_of(argument: str) -> list[str]:
     """The agents and bundled environments that have this argument."""
     recipes = [*map(agent, agents.NAMED), *map(_bundled, BUNDLED)]

@@ -4,14 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jlsvi.cli import experiment, values
-
-# The agents' arguments that mean true when they stand alone.
-SWITCHES = ("stationary", "monotone")
+from jlsvi.cli import catalog, experiment, values
 
 
 def split(words: list[str], **switches: bool | None) -> tuple[list[str], dict[str, Any]]:
-    """The names among `words`, and the values of each `--option`."""
+    """The names among the `words` that Typer has left, and the values of each `--option`."""
     names: list[str] = []
     arguments: dict[str, Any] = {name: on for name, on in switches.items() if on is not None}
     remaining = list(words)
@@ -21,7 +18,7 @@ def split(words: list[str], **switches: bool | None) -> tuple[list[str], dict[st
             names += [word] if "." in word else filter(None, word.split(","))
             continue
         name, equals, value = word.lstrip("-").partition("=")
-        if not equals and name.lower() in SWITCHES and not _starts_with_truth(remaining):
+        if not equals and catalog.is_switch(name) and not _starts_with_truth(remaining):
             value = "true"
         elif not equals:
             value = remaining.pop(0) if remaining else ""

@@ -114,13 +114,13 @@ def from_loose(
     mask: Any,
     place: str | None = None,
 ) -> Transitions:
-    """Transitions with any leading axes, flattened. `h` may broadcast against the rest."""
+    """Transitions with any leading axes, flattened. `h` may broadcast, and a lone `terminated`."""
     shape = np.shape(action)
+    if terminated is not None and not np.shape(terminated):
+        terminated = checks.library(terminated).broadcast_to(terminated, shape)
     flags = {
         "mask": _flags("mask", mask, shape, True),
-        "terminated": _flags(
-            "terminated", None if terminated is False else terminated, shape, False
-        ),
+        "terminated": _flags("terminated", terminated, shape, False),
     }
     mask, terminated = (x.astype(bool) for x in flags.values())
     action = checks.index("actions", action, spec.num_actions, mask)
