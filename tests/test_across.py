@@ -100,3 +100,14 @@ def test_figures_show_the_tables(ds):
         assert [bar.get_width() for bar in bars] == pytest.approx(table[column].tolist())
     lines = plot.profiles(ds, Figure().subplots()).lines
     assert np.ravel([x.get_ydata() for x in lines]) == pytest.approx(results.profiles(ds).share)
+
+
+@pytest.mark.parametrize("draw", [plot.aggregate, plot.profiles, plot.improvement])
+@pytest.mark.parametrize("named", [False, True])
+def test_an_environments_key_is_drawn_as_environments(ds, draw, named):
+    def drawn(ds):
+        ax = draw(ds, Figure().subplots())
+        return [x.get_xydata().tolist() for x in ax.lines], ax.dataLim.bounds
+
+    sized = ds.rename(env="size").assign_coords(size=[1, 2, 3]).assign_attrs(env_keys='["size"]')
+    assert drawn(sized.expand_dims(env=["sea"]) if named else sized) == drawn(ds)

@@ -147,3 +147,10 @@ def test_the_command_sizes_figures_and_spares_a_table_of_the_users(command, monk
     for width in "colum", "0", "1x":
         status, _, remarks = command(f"plot saved --out paper --width {width}")
         assert (status, "width" in remarks) == (2, True)
+
+
+def test_none_in_a_grid_is_labelled_and_a_lacking_key_is_not():
+    ds = synthetic(agent=["a", "b"], beta=[np.nan, 0.1], unused={"b": ["beta"]})
+    labels = results.tables.row_labels(jlsvi.summary(ds), ["agent", "beta"])
+    assert labels == ["a, beta=default", "a, beta=0.1", "b"]
+    assert "a, beta=default" in results.latex(jlsvi.summary(ds))

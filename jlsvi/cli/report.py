@@ -16,8 +16,8 @@ from rich.text import Text
 from jlsvi import agents
 from jlsvi.cli import catalog, process, values
 from jlsvi.core.text import printable
-from jlsvi.results.selections import UNUSED, row_dims, settings, unused_by
-from jlsvi.results.tables import METRICS, describe, rounded, row_labels
+from jlsvi.results.selections import row_dims
+from jlsvi.results.tables import METRICS, rounded, row_labels
 
 # When piped, each row stays on one line, for grep.
 _PIPED_WIDTH = 1000
@@ -95,7 +95,6 @@ def names_in_papers() -> None:
 
 
 def _estimate(row: Mapping[str, Any], value: str, prefix: str, digits: int = 4) -> list[str]:
-
     figure, low, high = (rounded(row[x], digits) for x in (value, f"{prefix}low", f"{prefix}high"))
     return [figure, f"{low} to {high}" if np.isfinite(row[f"{prefix}low"]) else "-"]
 
@@ -108,21 +107,16 @@ def summary(ds: Any, frame: Any, confidence: float) -> None:
     """Prints the summary `frame` of the sweep `ds`, an environment at a time."""
 
     def figures(row: Mapping[str, Any], mean: str, prefix: str) -> list[str]:
-        unused = [key for owner in UNUSED for key in lacked.get((owner, str(row.get(owner))), ())]
-        own = [dim for dim in dims if dim not in unused]
-        label = describe({dim: row.get(f"grid {dim}", row[dim]) for dim in own}) or "all runs"
-        if prefix and row.get("baseline_at"):
-            label = f"{label} (against {row['baseline_at']})"
-        return [label, *_estimate(row, mean, prefix)]
+        against = f" (against {row['baseline_at']})" if prefix and row.get("baseline_at") else ""
+        return [row["in words"] + against, *_estimate(row, mean, prefix)]
 
-    dims = [dim for dim in settings(ds) if dim != "env"]
-    lacked = {(x, printable(name)): keys for x in UNUSED for name, keys in unused_by(ds, x).items()}
+    frame = frame.assign(**{"in words": row_labels(frame, row_dims(ds, "env"))})
     interval = f"{100 * confidence:g}% interval"
-    seeds = _seeds(ds)
+    sizes = f"{int(ds.episode[-1]):,} episodes, {_seeds(ds)}"
     for env, part in frame.groupby("env", sort=False) if "env" in frame else [("", frame)]:
         rows, start = part.to_dict("records"), f"{env}: " if env else ""
         table(
-            f"{start}{METRICS[rows[0]['metric']]}, {int(ds.episode[-1]):,} episodes, {seeds}",
+            f"{start}{METRICS[rows[0]['metric']]}, {sizes}",
             ["agent", "mean", interval, "IQM", "failed"],
             [[*figures(x, "mean", ""), rounded(x["iqm"]), f"{x['failed']:,}"] for x in rows],
         )

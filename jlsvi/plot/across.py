@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from jlsvi.plot import looks, parts
 from jlsvi.plot.scores import draw_bars
 from jlsvi.results import across, estimates, selections, tables
+from jlsvi.results.problems import along_env
 
 
 def aggregate(
@@ -72,7 +73,7 @@ def _scored(
     ds: xr.Dataset, ax: Axes | None, metric: str | None, bounds: across.Bounds | None
 ) -> tuple[xr.Dataset, Axes, list[parts.Curve], list[np.ndarray]]:
     """The curves, and the normalised scores `[env, seed]` of each."""
-    ds, ax = selections.checked(ds), parts.axes_or_new(ax)
+    ds, ax = along_env(selections.checked(ds)), parts.axes_or_new(ax)
     scores = across.normalised(ds, metric, bounds=bounds)
     shown = list(parts.curves(ds.assign(normalised=scores), ax, -scores, within="env"))
     return ds, ax, shown, [x.runs.normalised.values.reshape(-1, ds.sizes["seed"]) for x in shown]

@@ -230,21 +230,20 @@ def _holds_last_fifth(ds: xr.Dataset) -> bool:
 
 def default_metric(ds: xr.Dataset) -> str:
     """The first of regret, final return and return that these runs have."""
-    return "regret" if has_regret(ds) else _metric_of_returns(ds)
+    return "regret" if regret_by_env(ds, pooled=True) else _metric_of_returns(ds)
 
 
 def _metric_of_returns(ds: xr.Dataset) -> str:
     return "final-return" if _holds_last_fifth(ds) else "return"
 
 
-def has_regret(ds: xr.Dataset) -> bool:
-    """Whether regret was computed for any of these runs."""
-    return bool(_has_regret(ds, list(ds.status.dims)))
-
-
-def regret_by_env(ds: xr.Dataset) -> xr.DataArray:
-    """For each environment, whether regret was computed."""
-    return _has_regret(ds, [dim for dim in ds.status.dims if dim != "env"])
+def regret_by_env(ds: xr.Dataset, pooled: bool = False) -> xr.DataArray:
+    """For each environment, or for all of them `pooled`, whether regret was computed."""
+    dims = [dim for dim in ds.status.dims if pooled or dim != "env"]
+    all_failed = (ds.status != 0).all(dims)
+    if "cumulative_regret" not in ds:
+        return all_failed & False
+    return ds.cumulative_regret.isel(episode=-1, drop=True).notnull().any(dims) | all_failed
 
 
 def is_scored(ds: xr.Dataset, metric: str | None) -> bool:
@@ -259,13 +258,6 @@ def require_scored(ds: xr.Dataset, metric: str | None) -> None:
             "some runs have no score: the sweep is unfinished, or an environment lacks regret; "
             "finish it, or choose another metric"
         )
-
-
-def _has_regret(ds: xr.Dataset, dims: list) -> xr.DataArray:
-    all_failed = (ds.status != 0).all(dims)
-    if "cumulative_regret" not in ds:
-        return all_failed & False
-    return ds.cumulative_regret.isel(episode=-1, drop=True).notnull().any(dims) | all_failed
 
 
 def regret_of(ds: xr.Dataset) -> xr.DataArray:
@@ -284,11 +276,19 @@ def describe(where: Mapping[str, Any]) -> str:
 
 
 def row_labels(table: pd.DataFrame, dims: Sequence[str]) -> list[str]:
-    """The labels of each row of a table in words, without the empty ones."""
-    titles = [f"grid {dim}" if f"grid {dim}" in table else dim for dim in dims]
-    rows = table[titles].to_dict("records") if titles else [{}] * len(table)
-    own = [{k.removeprefix("grid "): x for k, x in row.items() if pd.notna(x)} for row in rows]
-    return [describe(where) or "all runs" for where in own]
+    """The labels of each row of a table in words, without the keys that it lacks.
+
+    Those are empty for all of an agent's rows. Any other empty label stands for `None`.
+    """
+    labels = table[[f"grid {dim}" if f"grid {dim}" in table else dim for dim in dims]]
+    owners = [table[x] for x in selections.UNUSED if x in table] or np.zeros(len(table))
+    has = labels.notna().groupby(owners).transform("any").to_numpy()
+    cells = labels.astype(object).to_numpy()
+    return [
+        describe({dim: x for dim, x, is_own in zip(dims, *row, strict=True) if is_own})
+        or "all runs"
+        for row in zip(cells, has, strict=True)
+    ]
 
 
 def split_mathematics(label: str) -> list[str]:
@@ -299,7 +299,9 @@ def split_mathematics(label: str) -> list[str]:
 
 
 def shown(value: Any, digits: int = 12) -> str:
-    """A setting as people write it."""
+    """A setting as people write it. Among numbers, NaN stands for `None`."""
+    if pd.isna(value):
+        return "default"
     return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
 
 
