@@ -194,3 +194,11 @@ def test_text_in_an_agent_is_named(text):
         jlsvi.run(agent, env, KEY, 2)
     with pytest.raises(ValueError, match="must be a pytree of arrays"):
         jlsvi.sweep(agent, env, episodes=2, seeds=1)
+
+
+def test_no_action_is_chosen_for_an_observation_that_is_not_finite():
+    agent, spec = jlsvi.lsvi_ucb(1.0), jlsvi.Spec(1, 2, lambda x: x[:1], (0, 1), obs=np.ones(2))
+    state = agent.plan(agent.init(spec, 1), KEY)
+    assert agent.act(state, 0, [1.0, np.nan], KEY) in (0, 1)
+    with pytest.raises(ValueError, match="obs is not finite"):
+        agent.act(state, 0, [np.nan, 1.0], KEY)

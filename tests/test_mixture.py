@@ -107,3 +107,11 @@ def test_hard_mixture_can_be_drawn_under_vmap_of_jit():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(*convex_mixture())
+
+
+def test_only_an_action_that_is_not_allowed_may_lead_nowhere():
+    kernels, rewards = [[[[1], [0]]]], [[1.0, 2.0]]
+    env = envs.linear_mixture(kernels, [1], rewards, 3, allowed=[[True, False]])
+    assert_close(jlsvi.optimal_value(env), 3)
+    with pytest.raises(ValueError, match="the sum of transitions"):
+        envs.linear_mixture(kernels, [1], rewards, 3)

@@ -164,3 +164,12 @@ def test_traced_junk_is_flagged_and_not_learned():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_plan_that_is_not_finite_warns():
+    agent = jlsvi.ucrl_vtr(1.0)
+    state = agent.init(jlsvi.envs.wide_tree().spec)
+    with jax.enable_x64(True):
+        state = state._replace(theta=state.theta + np.nan)
+    with pytest.warns(RuntimeWarning):
+        assert agent.plan(state, jax.random.key(0)).status == jlsvi.Status.NON_FINITE

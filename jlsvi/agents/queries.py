@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jlsvi.agents.greedy import draw_action
 from jlsvi.core import checks
 from jlsvi.core.feature_maps import Sites
+from jlsvi.core.spec import Spec
 from jlsvi.core.status import Status
 from jlsvi.kernels.precision import NAN, answer_for_caller, float64_scope
 from jlsvi.kernels.pytree import Module
@@ -44,6 +45,15 @@ def with_ridge(state: Any, gram: Gram, ridge: Array | None) -> Any:
     return state
 
 
+def _refuse_unknown(spec: Spec, h: Any, obs: Any) -> None:
+    """Unlike a value, an action cannot show a NaN. Parts that the features ignore may hold one."""
+    parts = [x for x in jax.tree.leaves(obs) if jnp.issubdtype(x.dtype, jnp.floating)]
+    if not checks.is_traced(spec, h, obs) and not all(np.isfinite(x).all() for x in parts):
+        code = spec.encode(h, obs)
+        if not checks.is_traced(code) and not np.isfinite(np.asarray(code)).all():
+            raise ValueError("obs is not finite, so no action can be chosen")
+
+
 class Queries(Module):
     """The methods that follow from an agent's `_answers`. Its state has a `spec` and `plans`."""
 
@@ -57,7 +67,9 @@ class Queries(Module):
 
     def act(self, state: Any, h: ArrayLike, obs: Any, key: Array) -> Array:
         """An int32 action, drawn from `policy`."""
-        return self._answer("act", state, *self._checked(state, h, obs), checks.key("key", key))
+        h, obs = self._checked(state, h, obs)
+        _refuse_unknown(state.spec, h, obs)
+        return self._answer("act", state, h, obs, checks.key("key", key))
 
     def check_state(self, state: Any) -> None:
         """Refuses a state that has lost precision, or that another kind of agent made."""

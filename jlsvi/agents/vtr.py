@@ -136,7 +136,9 @@ class UCRLVTR(Queries):
     def plan(self, state: State, key: Array) -> State:
         """The backward pass. Call it after `observe` and before `act`. It draws nothing."""
         self.check_state(state)
-        return self._plan(with_ridge(state, state.gram, self.ridge))
+        planned = self._plan(with_ridge(state, state.gram, self.ridge))
+        warn_of_new(planned.status, state.status)
+        return planned
 
     def observe(self, state: State, episode: Episode) -> State:
         """Learns from one episode, with the values of the current plan as targets."""

@@ -61,7 +61,7 @@ def linear_mixture(
     mixed = xp.where((mixed < 0) & (mixed > -CANCELLATION), 0, mixed)
     is_terminal = terminal_mask(options.get("terminal"), states)
     if xp is np:
-        unused = is_terminal[:, None, None] & ~mixed.any(-1, keepdims=True)
+        unused = ~mixed.any(-1, keepdims=True)  # `finite` knows which rows may be
         checks.distribution("the mixture of kernels", np.where(unused, 1 / states, mixed))
     env = finite(mixed, rewards, horizon, **options)
 
