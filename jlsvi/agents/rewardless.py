@@ -1,5 +1,6 @@
 """Reward-free exploration, and planning afterwards for any reward."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -89,22 +90,10 @@ class RewardFree(LSVI):
             if reward_range is not None:
                 bounds = Spec(1, 1, None, reward_range, num_states=1).reward_range
                 spec = eqx.tree_at(lambda spec: spec.reward_range, spec, astype(bounds, self.dtype))
-        names = (
-            "ties",
-            "shared",
-            "discount",
-            "switch",
-            "dtype",
-            "memory",
-            "stationary",
-            "iterations",
-        )
-        planner = LSVI(
-            Paid(self.exploration.beta, paid),  # type: ignore[attr-defined]
-            self.ridge,
-            clip="none" if reward_range is None else "range",
-            **{name: getattr(self, name) for name in names},
-        )
+        options = {x.name: getattr(self, x.name) for x in dataclasses.fields(LSVI)}
+        rule = Paid(self.exploration.beta, paid)  # type: ignore[attr-defined]
+        clip = "none" if reward_range is None else "range"
+        planner = LSVI(**options | {"exploration": rule, "clip": clip})
         own = with_ridge(state._replace(spec=spec), state.data.gram, self.ridge)
         planned = planner._replan(own, jax.random.key(0))
         warn_of_new(planned.status, state.status)

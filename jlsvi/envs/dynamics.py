@@ -1,5 +1,6 @@
-"""Two ways to hold the transitions of a finite MDP. Each samples, and takes expectations.
+"""Two ways to hold the transitions of a finite MDP.
 
+Each can `sample` one, and `expect` V(x'), `[A, S]`, which counts as 0 where the episode ends.
 Tables lead with an axis T, which is H, or 1 if they are the same at every step.
 """
 
@@ -24,19 +25,7 @@ class Draw(NamedTuple):
     terminated: Array
 
 
-class Dynamics(eqx.Module):
-    """The law of the next state."""
-
-    def sample(self, h: Array, state: Array, action: Array, key: Array) -> Draw:
-        """One transition."""
-        raise NotImplementedError
-
-    def expect(self, h: Array, values: Array) -> Array:
-        """E[V(x')], `[A, S]`, with V `[S]` counted as 0 where the episode ends."""
-        raise NotImplementedError
-
-
-class Listed(Dynamics):
+class Listed(eqx.Module):
     """m outcomes for each state and action. A next state may be listed more than once."""
 
     totals: Array  # [T, m, A, S], running totals of the probabilities
@@ -68,7 +57,7 @@ class Listed(Dynamics):
         return weighted_sum(onward, look_up(values, at_step(self.next_states, h)))
 
 
-class LowRank(Dynamics):
+class LowRank(eqx.Module):
     """P(·|x, a) = Σ φ_i(x, a)·μ_i, a mixture of d distributions. No S × S table is formed."""
 
     shares: Array  # [d, A, S]

@@ -145,7 +145,7 @@ def _random_play(simulator: Simulator, num_actions: int) -> Any:
     return lax.scan(one_step, simulator.reset(keys[0])[0], keys[1:])[1]
 
 
-def _stated_bounds(space: Any, part: Any) -> tuple[Any, Any]:
+def _stated_bounds(space: Any) -> tuple[Any, Any]:
     """The bounds that a space states for a leaf of its observations."""
     if hasattr(space, "n"):
         return 0, space.n - 1
@@ -168,7 +168,7 @@ def _default_features(space: Any, seen: Any) -> FeatureMap:
     xp, lows, highs, columns = jnp if checks.is_traced(seen) else np, [], [], []
     for path, values in jax.tree.leaves_with_path(seen):
         values = xp.asarray(values, np.float32)
-        stated = _stated_bounds(_subspace(space, path), values)
+        stated = _stated_bounds(_subspace(space, path))
         low, high = (xp.broadcast_to(xp.asarray(x, np.float32), values.shape[1:]) for x in stated)
         lows.append(low.reshape(-1))
         highs.append(high.reshape(-1))

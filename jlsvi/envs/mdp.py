@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jlsvi.core.spec import Known, Spec
-from jlsvi.envs.dynamics import Dynamics, Listed, LowRank
+from jlsvi.envs.dynamics import Listed, LowRank
 from jlsvi.envs.protocol import Outcome
 from jlsvi.kernels.batching import at_step
 from jlsvi.kernels.precision import float64_scope, indices, normal
@@ -13,12 +13,9 @@ from jlsvi.kernels.pytree import Module
 from jlsvi.kernels.sampling import pick, running_totals, uniform
 
 
-def _is_stationary(dynamics: Dynamics) -> bool:
-    if not isinstance(dynamics, Listed):
-        return isinstance(dynamics, LowRank)
-    return all(
-        len(table) == 1 for table in jax.tree.leaves((dynamics.onward, dynamics.next_states))
-    )
+def _is_stationary(dynamics: Listed | LowRank) -> bool:
+    tables = (dynamics.onward, dynamics.next_states) if isinstance(dynamics, Listed) else ()
+    return all(len(table) == 1 for table in jax.tree.leaves(tables))
 
 
 class FiniteMDP(Module):
@@ -32,7 +29,7 @@ class FiniteMDP(Module):
     """
 
     spec: Spec
-    dynamics: Dynamics
+    dynamics: Listed | LowRank
     mean_rewards: Array  # [1 or H, A, S]
     start: Array  # [S]
     start_totals: Array  # [S]
@@ -42,7 +39,7 @@ class FiniteMDP(Module):
     def __init__(
         self,
         spec: Spec,
-        dynamics: Dynamics,
+        dynamics: Listed | LowRank,
         mean_rewards: Array,
         start: Array,
         noise: Array | None = None,

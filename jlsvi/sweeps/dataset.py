@@ -36,15 +36,9 @@ class Ledger:
 
     def include(self, names: Iterable[str]) -> None:
         """Makes room for variables, which are NaN for the runs that do not report them."""
+        taken = ("seed", "episode", "status", *self.design.labels, *self.design.coords)
         for name in names:
-            is_taken = name in (
-                "seed",
-                "episode",
-                "status",
-                *self.design.labels,
-                *self.design.coords,
-            )
-            if is_taken or "/" in name or name != storable(name):
+            if name in taken or "/" in name or name != storable(name):
                 raise ValueError(f"a diagnostic cannot be called {name!r}; rename it")
             if name not in self.columns:
                 self.columns[name] = np.full((self.design.runs, self.design.windows), np.nan)

@@ -13,6 +13,9 @@ from jlsvi.core.spec import Spec
 from jlsvi.kernels.precision import dot
 from jlsvi.regression.gram import Gram
 
+type Flag = Array | bool
+type Visit[T] = Callable[[Array, Sites, T], T]  # a page's number, its states, and the carry
+
 
 class Sums(NamedTuple):
     """The sums of a regression on y = r + v(x') that depend on the next step's values."""
@@ -57,14 +60,7 @@ class Memory(eqx.Module):
         """How many pages there are, and C."""
         raise NotImplementedError
 
-    def each_page[Tree](
-        self,
-        spec: Spec,
-        h: Array,
-        needed: Array | bool,
-        body: Callable[[Array, Sites, Tree], Tree],
-        carry: Tree,
-    ) -> Tree:
+    def each_page[T](self, spec: Spec, h: Array, needed: Flag, body: Visit[T], carry: T) -> T:
         """Folds over the pages in use that step `h` values. It may skip them unless `needed`."""
         raise NotImplementedError
 

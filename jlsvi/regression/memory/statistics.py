@@ -1,13 +1,11 @@
 """Sufficient statistics for finitely many states: planning costs the same after any K."""
 
-from collections.abc import Callable
 from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jlsvi.core.feature_maps import Sites
 from jlsvi.core.samples import Samples, zero_unless
 from jlsvi.core.spec import Spec
 from jlsvi.core.status import Status
@@ -15,7 +13,7 @@ from jlsvi.kernels.batching import at, look_up, read, until_done
 from jlsvi.kernels.precision import add_at, first_true
 from jlsvi.kernels.reductions import plus_product, weighted_sum
 from jlsvi.regression.gram import Gram
-from jlsvi.regression.memory.base import Memory, Sums, arrivals_of
+from jlsvi.regression.memory.base import Flag, Memory, Sums, Visit, arrivals_of
 
 
 class Statistics(Memory):
@@ -32,14 +30,7 @@ class Statistics(Memory):
     def pages(self) -> tuple[int, int]:
         return len(self.flows), self.flows.shape[-1]
 
-    def each_page[Tree](
-        self,
-        spec: Spec,
-        h: Array,
-        needed: Array | bool,
-        body: Callable[[Array, Sites, Tree], Tree],
-        carry: Tree,
-    ) -> Tree:
+    def each_page[T](self, spec: Spec, h: Array, needed: Flag, body: Visit[T], carry: T) -> T:
         return body(jnp.minimum(h, len(self.flows) - 1), spec.all_sites(h), carry)
 
     def nothing_ahead(self, weights: Array) -> Array:

@@ -1,6 +1,5 @@
 """What the memories share that store next states, and value them again at every plan."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from jlsvi.core.spec import Spec
 from jlsvi.kernels import devices
 from jlsvi.kernels.batching import at, read, repeat
 from jlsvi.kernels.precision import indices
-from jlsvi.regression.memory.base import Memory, Sums
+from jlsvi.regression.memory.base import Flag, Memory, Sums, Visit
 
 # A GPU waits for the host at each turn of a loop whose length it must compute. So up to this many
 # pages for each regression, it values the empty ones too.
@@ -50,20 +49,13 @@ class Stored(Memory):
         page, place = self.locate(designs, jnp.maximum(read(self.sizes, designs) - 1, 0))
         return page, place, read(self.sites.code, (page, ..., place))
 
-    def each_page[Tree](
-        self,
-        spec: Spec,
-        h: Array,
-        needed: Array | bool,
-        body: Callable[[Array, Sites, Tree], Tree],
-        carry: Tree,
-    ) -> Tree:
+    def each_page[T](self, spec: Spec, h: Array, needed: Flag, body: Visit[T], carry: T) -> T:
         (pages, size), designs = self.pages(), len(self.sizes)
         design = jnp.where(h > 0, jnp.minimum(h, designs), designs) - 1
         first, each = self.locate(design, 0)[0], pages // designs
         if devices.is_gpu() and each <= GPU_FIXED_PAGES:
 
-            def any_page(carry: Tree, page: Array) -> tuple[Tree, None]:
+            def any_page(carry: T, page: Array) -> tuple[T, None]:
                 sites = at(self.sites, page)  # without features, it changes no cached width
                 return body(page, sites._replace(code=sites.code * needed), carry), None
 
