@@ -69,6 +69,17 @@ def linear_rate(episodes, seeds):
     return seeds * episodes / best_seconds(sweep)
 
 
+def call_seconds():
+    """Of a whole sweep that plays one episode of one seed."""
+    agent, env = jlsvi.lsvi_ucb(0.3), jlsvi.envs.random_linear(jax.random.key(0), 10, 2, 4, 5)
+
+    def sweep():
+        jlsvi.sweep(agent, env, episodes=1, seeds=1, regret=False, progress=False)
+
+    sweep()
+    return best_seconds(sweep, most=60)
+
+
 def growth_costs(episodes, seeds):
     """CPU seconds of a sweep of ten β, of adding one, and of doubling the ten's episodes."""
     agent, env = jlsvi.lsvi_ucb(0.3), jlsvi.envs.river_swim()
@@ -113,6 +124,7 @@ def main():
     if options.growth:
         return
 
+    print(f"A sweep of one episode takes {1000 * on_cores(1, call_seconds):.1f} ms.")
     cores = Hardware.detect().cores
     kernel, first_call, measured = on_cores(cores, saved_sweeps, episodes, counts)
     rows = [

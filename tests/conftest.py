@@ -11,9 +11,14 @@ from helpers import has_gymnax
 from jlsvi.cli import main, process
 from jlsvi.kernels import devices, precision
 
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")  # runs nearly as fast
+# Most of the tests' time is compilation. These cut it to a third; jax 0.12 ignores the second.
+SHORT_CUTS = (
+    "--xla_backend_optimization_level=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+)
+IN_HASTE = os.environ.setdefault("XLA_FLAGS", SHORT_CUTS) == SHORT_CUTS
 jax.config.update("jax_numpy_rank_promotion", "raise")
-jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_disable_most_optimizations", IN_HASTE)
 gc.set_threshold(50_000)  # tracing makes many objects that live long
 MAPS, MAX_MAPS = Path("/proc/self/maps"), 35_000
 CPU_OPTIONS = devices.COMPILER_OPTIONS.pop("cpu")
@@ -42,13 +47,13 @@ def few_memory_maps():
 def optimised_if_slow(request, monkeypatch):
     """Most tests spend their time compiling, so only the slow ones get LLVM's optimiser."""
     is_slow = request.node.get_closest_marker("slow") is not None
-    wanted = is_slow and not request.node.get_closest_marker("compiles")
+    wanted = not IN_HASTE or (is_slow and not request.node.get_closest_marker("compiles"))
     if wanted:
         monkeypatch.setitem(devices.COMPILER_OPTIONS, "cpu", CPU_OPTIONS)
     jax.config.update("jax_disable_most_optimizations", not wanted)
     with optimised(wanted or None):  # The two kinds round differently, so they share no program.
         yield
-    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_disable_most_optimizations", IN_HASTE)
 
 
 @pytest.fixture(autouse=True)

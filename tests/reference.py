@@ -83,10 +83,11 @@ def transitions_of(episodes):
     return np.array(rows, float).reshape(-1, 6)
 
 
-def default_ridge(problem):
+def default_ridge(features, relative=1e-6):
     """One λ for each column."""
-    sizes = np.max(problem.features**2, axis=(0, 1, 2))
-    return 1e-6 * sizes * np.max(np.sum(problem.features**2 / sizes, axis=-1))
+    squares = features.reshape(-1, features.shape[-1]) ** 2
+    sizes = squares.max(axis=0)
+    return relative * sizes * np.max(np.sum(squares / sizes, axis=1))
 
 
 def ridge_fit(design, targets, ridge, queries):

@@ -20,6 +20,7 @@ class Watch:
             if self.action and self.played >= self.limit:
                 action, self.action = self.action, None
                 action()
+            batch.program.code.pace = 1  # whatever an earlier sweep measured
             count = play(batch)
             self.counts.append(count)
             return count

@@ -65,7 +65,8 @@ def test_float64_widths_keep_six_digits(ridge, norm, condition, rank):
 def test_float32_keeps_widths_and_fits_within_a_percent(norm, condition, rank):
     agent = jlsvi.lsvi_ucb(0.0, dtype="float32")
     features, *data = problem(norm, condition, rank)
-    width_errors, fit_errors = errors(agent, 1e-4 * np.max(features**2, axis=0), features, *data)
+    ridge = reference.default_ridge(features, 1e-4)
+    width_errors, fit_errors = errors(agent, ridge, features, *data)
     assert width_errors.max() < 0.01
     # No data bear on the fit at the state that was never seen; its width says so.
     assert np.delete(fit_errors, STATES - 2).max() < 0.01

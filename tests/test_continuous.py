@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import reference
 from helpers import assert_close
 
 import jlsvi
@@ -37,7 +38,8 @@ def test_the_linear_mdp_has_continuous_features_in_the_simplex():
     assert phi.min() >= 0
     assert_close(phi.sum(axis=1), np.ones((1001, 3)), 1e-12)
     assert np.abs(np.diff(phi, axis=0)).max() < 0.005 < 0.5 < np.ptp(phi, axis=0).max()
-    assert_close(phi.max(axis=(0, 2)), spec.features.units(spec.dtype), 0.005)
+    units = np.sqrt(reference.default_ridge(phi.mT, 1))
+    assert_close(units, spec.features.units(spec.dtype), 0.005)
 
 
 def test_the_model_is_linear_in_phi_and_matches_sampled_steps(x64):

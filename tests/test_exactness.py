@@ -17,7 +17,7 @@ from jlsvi.regression.memory.statistics import Flows, Successors
 def test_q_agrees_after_300_episodes(dim, clip):
     problem = reference.random_problem(0, 6, 3, dim, 4)
     episodes, spec = reference.random_episodes(problem, 300, 1), env_of(problem).spec
-    for ridge, tolerance in (1.0, 1e-9), (reference.default_ridge(problem), 1e-6):
+    for ridge, tolerance in (1.0, 1e-9), (reference.default_ridge(problem.features), 1e-6):
         beta = 3.0 if clip == "horizon" and dim else 0.7
         agent = jlsvi.lsvi_ucb(beta, None if np.ndim(ridge) else ridge, clip=clip)
         q, scores = reference.lsvi(problem, episodes, beta, ridge, clip=clip)

@@ -74,7 +74,7 @@ def test_a_log_that_repeats_every_state_and_action_is_pooled_without_loss(form, 
 @pytest.mark.compiles
 def test_fit_is_exact_on_rank_deficient_features_at_the_default_ridge():
     problem = reference.random_problem(1, 3, 2, 9, 2)
-    episodes, ridge = logged(problem, 300), reference.default_ridge(problem)
+    episodes, ridge = logged(problem, 300), reference.default_ridge(problem.features)
     agent = jlsvi.pevi(0.5)
     expected, scores = reference.lsvi(problem, episodes, -0.5, ridge)
     assert np.mean(expected == scores) > 0.5
