@@ -28,6 +28,7 @@ def late_share(curves):
     [jlsvi.lsvi_ucb(), jlsvi.action_bonus(), jlsvi.lsvi_ucb(switch=1.2)],
     ids=["lsvi_ucb", "action_bonus", "switch"],
 )
+@pytest.mark.slow
 def test_no_seed_stays_with_a_poor_coin(agent):
     for tables in COINS:
         assert regret(agent, tables, 10_000, 64)[:, -1000:].mean(axis=1).max() < 0.04
@@ -99,6 +100,7 @@ def test_a_penalty_does_not_blur_ties():
     assert_close(agent.policy(jlsvi.fit(agent, spec, log), 0, 0), [0, 1, 0])
 
 
+@pytest.mark.slow
 def test_a_rare_win_is_not_given_up_for_a_small_sure_reward():
     transitions = np.zeros((3, 2, 3))
     transitions[:, 0, 1], transitions[:, 1] = 1, [0, 0.95, 0.05]
@@ -108,6 +110,7 @@ def test_a_rare_win_is_not_given_up_for_a_small_sure_reward():
 
 
 @pytest.mark.parametrize("make", [jlsvi.lsvi_ucb, jlsvi.rlsvi])
+@pytest.mark.slow
 def test_a_noisy_arm_is_not_given_up_for_a_quiet_one(make):
     env = jlsvi.envs.finite(np.ones((1, 2, 1)), [[0.4, 0.6]], 1, reward_noise=[[0.0, 1.0]])
     assert late_share(over_seeds(make(), env, 10_000, 64).regret) < 0.3
@@ -122,6 +125,7 @@ def test_rounding_is_not_taken_for_noise():
         )
 
 
+@pytest.mark.slow
 def test_langevin_steps_mix_on_correlated_features():
     assert (
         late_share(regret(jlsvi.lmc_lsvi(), problems.linear_bandit(8, 8, 1.0, 0), 4000, 16)) < 0.35

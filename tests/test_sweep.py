@@ -165,6 +165,7 @@ def test_a_float32_sweep_holds_no_float64():
         assert "f64" not in lowered.as_text()
 
 
+@pytest.mark.slow
 def test_long_float32_sums_are_as_good_as_float64s():
     env = jlsvi.astype(two_arms(0.3), np.float32)
     found = jlsvi.sweep(Bandit(), env, episodes=50_000, seeds=1, log_every=30_000)

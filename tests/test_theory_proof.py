@@ -112,6 +112,7 @@ def test_optimism_holds_near_the_smallest_covering_c_where_q_is_not_clipped():
     assert found["error_failures"].any()
 
 
+@pytest.mark.slow
 def test_a_bonus_that_covers_the_errors_implies_the_rest_of_the_proof():
     outcomes = set()
     for seed in range(3):
@@ -125,6 +126,7 @@ def test_a_bonus_that_covers_the_errors_implies_the_rest_of_the_proof():
     assert outcomes == {True, False}
 
 
+@pytest.mark.slow
 def test_deterministic_statements_hold_whenever_their_assumptions_do():
     rng, applied = np.random.default_rng(0), collections.Counter()
     for seed in range(20):

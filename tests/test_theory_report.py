@@ -28,6 +28,7 @@ def timid(env):
     return theory.check(lambda key: env, agent, episodes=EPISODES, seeds=1000)
 
 
+@pytest.mark.slow
 def test_the_theorem_holds_on_1000_seeds_of_a_tabular_mdp(sound):
     assert not sound.unmet
     assert max(sound.failed.values()) <= 50
@@ -37,6 +38,7 @@ def test_the_theorem_holds_on_1000_seeds_of_a_tabular_mdp(sound):
     assert max(sound.constants.values()) < 1
 
 
+@pytest.mark.slow
 def test_thinning_loses_no_failure(timid):
     assert timid.dataset.sizes["episode"] < EPISODES
     assert (timid.dataset.optimism_failures.isel(episode=-1) == EPISODES).all()
