@@ -19,7 +19,7 @@ from jlsvi.kernels.precision import astype, float64_scope, indices
 
 # Large batches are taken in chunks, whose features are never all written out.
 CHUNK_SIZES = (2**11, 2**17)
-BLOCKS_IN_CHUNK = 32
+BLOCKS_IN_CHUNK = 16
 WEIGHED_TOGETHER = 256
 
 

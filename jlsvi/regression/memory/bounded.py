@@ -25,7 +25,7 @@ from jlsvi.regression.memory.base import Sums, arrivals_of
 from jlsvi.regression.memory.stored import Stored, blank_sites
 
 # The ridge of the slope's fit, as a share of the mean squared feature.
-SLOPE_RIDGE = {"float64": 1e-6, "float32": 1e-3}
+SLOPE_RIDGE = {"float64": 1e-8, "float32": 1e-3}
 
 
 class Scatter(NamedTuple):
@@ -167,7 +167,7 @@ class Bounded(Stored):
             sizes=jnp.full_like(self.sizes, len(kept)),
             flows=pooled(self.flows),
             offsets=self.offsets + dot(self.flows, shifts, (-1, 1)),
-            slope=_least_squares(anchors, arrivals[0, : len(kept)]) / units,
+            slope=_least_squares(anchors) / units,
             scatter=scatter,
             merges=self.merges + 1,
         )
@@ -195,12 +195,14 @@ def _spread_out(points: Array, counts: Array, keep: int) -> tuple[Array, Array]:
     return repeat(keep, choose, start)[:2]
 
 
-def _least_squares(points: Array, counts: Array) -> Array:
-    """The matrix `[q, N]` that fits a linear function to values at the points, by their counts."""
-    weighted = points * counts[None, :]
-    normal = dot(weighted, points, (1, 1))
+def _least_squares(points: Array) -> Array:
+    """The matrix `[q, N]` that fits a linear function to values at the points.
+
+    All count alike. Weighed by their transitions, a few would set the slope for all the others.
+    """
+    normal = dot(points, points, (1, 1))
     ridge = SLOPE_RIDGE[points.dtype.name] * jnp.mean(jnp.diagonal(normal))
     ridge = jnp.where(ridge > 0, ridge, 1)
     lower = lax.linalg.cholesky(normal + ridge * jnp.eye(len(normal), dtype=normal.dtype))
-    half = lax.linalg.triangular_solve(lower, weighted, left_side=True, lower=True)
+    half = lax.linalg.triangular_solve(lower, points, left_side=True, lower=True)
     return lax.linalg.triangular_solve(lower, half, left_side=True, lower=True, transpose_a=True)
