@@ -96,3 +96,11 @@ def test_fit_in_chunks_under_jit_and_vmap(states, dim, monkeypatch):
 def test_the_width_of_nothing_has_a_gradient():
     width, gradient = jax.value_and_grad(jlsvi.Ellipsoid(2).width)(np.zeros(2, np.float32))
     assert (width, gradient.tolist()) == (0, [0, 0])
+
+
+def test_a_long_float32_log_keeps_its_sums():
+    agent, count = jlsvi.lsvi_ucb(0.0, 1e-3, dtype="float32"), 100_000
+    spec = jlsvi.Spec(1, 2, np.ones((4000, 2, 1)), (0, 1))
+    zeros = np.zeros((count, 2), int)
+    state = jlsvi.fit(agent, spec, jlsvi.Episode(zeros, zeros[:, :1], np.full((count, 1), 0.7)))
+    assert_close(agent.q_values(state, 0, 0), [0.7, 0.7], 5e-5)

@@ -33,8 +33,11 @@ def learn_episode(agent: Settings, state: State, episode: Transitions) -> State:
 def learn_loose(agent: Settings, state: State, loose: Transitions) -> State:
     """In blocks, if there are enough of them."""
     count = len(loose.mask)
-    cells = len(state.data.counts) * (state.spec.num_states or 0) * state.spec.num_actions
-    size = int(np.clip(BLOCKS_IN_CHUNK * max(state.data.gram.least_block(), cells), *CHUNK_SIZES))
+    spec, block = state.spec, state.data.gram.least_block()
+    # A chunk pools well if it is long. Its own sums are not compensated, so in float32 it is not.
+    if spec.num_states and spec.dtype == np.float64:
+        block = max(block, len(state.data.counts) * spec.num_states * spec.num_actions)
+    size = int(np.clip(BLOCKS_IN_CHUNK * block, *CHUNK_SIZES))
     if count <= size:
         return _learn(agent, state, loose) if count else state
     chunks = -(-count // size)

@@ -88,8 +88,7 @@ def grouped_update(roots: Array, groups: Array, rows: Array, live: Array) -> tup
 def lengths(root: Array, features: Array) -> Array:
     """‖Cᵀφ‖, for factors with any leading axes and features with any trailing ones."""
     whitened = dot(root, features)
-    if (
-        features.ndim > 1
-    ):  # Fused with the sum, the product gets fresh pages of memory at each call.
+    # Fused with the sum, a matrix product would get fresh pages of memory at each call.
+    if features.ndim > 1:
         whitened = lax.optimization_barrier(whitened)
     return jnp.sqrt(jnp.sum(whitened**2, axis=root.ndim - 2))

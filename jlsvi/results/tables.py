@@ -300,9 +300,9 @@ def split_mathematics(label: str) -> list[str]:
 
 def shown(value: Any, digits: int = 12) -> str:
     """A setting as people write it. Among numbers, NaN stands for `None`."""
-    if pd.isna(value):
-        return "default"
-    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return "default" if np.isnan(value) else f"{value:.{digits}g}"
 
 
 def rounded(value: float, digits: int = 4) -> str:
