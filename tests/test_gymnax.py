@@ -1,3 +1,4 @@
+import chex
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -213,7 +214,7 @@ def test_a_name_gives_the_same_episode_with_x64_on_and_off():
         on = play()
     assert on.obs.dtype == np.float32
     assert np.any(on.rewards)
-    jax.tree.map(np.testing.assert_array_equal, on, off)
+    chex.assert_trees_all_equal(on, off)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,7 +37,7 @@ def fit(state):
 
 def assert_same_learning(state, other):
     learned = [(s.data.gram, s.data.rewards, s.data.memory) for s in (state, other)]
-    jax.tree.map(np.testing.assert_array_equal, *learned)
+    chex.assert_trees_all_equal(*learned)
 
 
 def test_a_terminal_step_backs_up_zero():

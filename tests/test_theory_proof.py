@@ -3,6 +3,7 @@
 import collections
 import re
 
+import chex
 import equinox as eqx
 import jax
 import numpy as np
@@ -204,7 +205,7 @@ def test_diagnostics_change_no_trajectory():
     agent = theory.agent(env, K, c=0.02)
     on, off = runs(agent, env), over_seeds(agent, env, K, BATCH, record=True)
     assert off.diagnostics is None
-    jax.tree.map(np.testing.assert_array_equal, on.episodes, off.episodes)
+    chex.assert_trees_all_equal(on.episodes, off.episodes)
     np.testing.assert_allclose(on.regret, off.regret, atol=1e-12)
 
 
