@@ -197,3 +197,10 @@ def test_a_ridge_that_grows_makes_a_plan_due():
         zeros = np.zeros(len(some), int)
         state = agent.plan(agent.observe_steps(state, 0, some, zeros, zeros, some, False), KEY)
     assert int(state.plans) == 2
+
+
+@pytest.mark.slow
+def test_a_memory_smaller_than_its_features_still_learns():
+    env = envs.continuous_linear(KEY, nodes=64)
+    out = jlsvi.run(jlsvi.lsvi_ucb(memory=16), env, jax.random.key(5), 3000)
+    assert np.sum(np.asarray(out.regret)) < 20

@@ -26,6 +26,8 @@ from jlsvi.regression.memory.stored import Stored, blank_sites
 
 # The ridge of the slope's fit, as a share of the mean squared feature.
 SLOPE_RIDGE = {"float64": 1e-8, "float32": 1e-3}
+# With fewer than two states for each feature, a fit needs at least this much, or it swings.
+FEW_STATES_RIDGE = 1e-4
 
 
 class Scatter(NamedTuple):
@@ -201,7 +203,9 @@ def _least_squares(points: Array) -> Array:
     All count alike. Weighed by their transitions, a few would set the slope for all the others.
     """
     normal = dot(points, points, (1, 1))
-    ridge = SLOPE_RIDGE[points.dtype.name] * jnp.mean(jnp.diagonal(normal))
+    are_few = points.shape[1] < 2 * len(points)
+    share = max(SLOPE_RIDGE[points.dtype.name], are_few * FEW_STATES_RIDGE)
+    ridge = share * jnp.mean(jnp.diagonal(normal))
     ridge = jnp.where(ridge > 0, ridge, 1)
     lower = lax.linalg.cholesky(normal + ridge * jnp.eye(len(normal), dtype=normal.dtype))
     half = lax.linalg.triangular_solve(lower, points, left_side=True, lower=True)
